@@ -1,0 +1,14 @@
+# Every op and kernel in one library, so that one tf.load_op_library serves any SavedModel.
+cc_binary(
+    name = "libfusedopt.so",
+    additional_linker_inputs = ["//tf_ops/bazel:exports.lds"],
+    linkopts = [
+        "-Wl,-z,defs",
+        "-Wl,--version-script=$(location //tf_ops/bazel:exports.lds)",
+    ],
+    linkshared = True,
+    deps = [
+        "//tf_ops/kernels",
+        "//tf_ops/ops",
+    ],
+)

@@ -1,0 +1,31 @@
+"""Compiles one source file once per instruction set."""
+
+# tf_ops/cpu/instruction_set.cc holds the matching run-time checks.
+_FLAGS = {
+    "x86_64": {
+        "sse2": [],
+        "avx2": ["-mavx2", "-mf16c"],
+        # GCC 12 warns about its own AVX-512 header.
+        "avx512": ["-mavx512f", "-Wno-uninitialized"],
+    },
+    "aarch64": {"neon": []},
+}
+
+def per_instruction_set_library(name, **kwargs):
+    """A cc_library of one copy of `srcs` per instruction set, with FUSEDOPT_ISA set to its name."""
+    copies = {}
+    for cpu, instruction_sets in _FLAGS.items():
+        constraint = "@platforms//cpu:" + cpu
+        copies[constraint] = [name + "_" + isa for isa in instruction_sets]
+        for isa, flags in instruction_sets.items():
+            native.cc_library(
+                name = name + "_" + isa,
+                copts = ["-O3", "-DFUSEDOPT_ISA=" + isa] + flags,
+                linkstatic = True,
+                target_compatible_with = [constraint],
+                **kwargs
+            )
+    native.cc_library(
+        name = name,
+        deps = select(copies, no_match_error = "fusedopt builds for x86-64 and AArch64."),
+    )

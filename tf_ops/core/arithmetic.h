@@ -1,0 +1,49 @@
+// The arithmetic that rules may use beside + - * /.
+#ifndef FUSEDOPT_TF_OPS_CORE_ARITHMETIC_H_
+#define FUSEDOPT_TF_OPS_CORE_ARITHMETIC_H_
+
+#include <cstdint>
+#include <limits>
+
+// Code in core is compiled once per instruction set. An out-of-line copy would be a weak symbol,
+// and the linker could hand the AVX-512 one to a machine without AVX-512.
+#define FUSEDOPT_INLINE inline __attribute__((always_inline))
+
+namespace fusedopt {
+
+// The correctly rounded root. Each engine specializes it for its own lane types.
+template <typename Lanes>
+FUSEDOPT_INLINE Lanes Sqrt(Lanes x);
+
+template <>
+FUSEDOPT_INLINE double Sqrt(double x) {
+  return __builtin_sqrt(x);
+}
+
+// Gives `b` if either is NaN.
+template <typename Lanes>
+FUSEDOPT_INLINE Lanes Max(Lanes a, Lanes b) {
+  return a > b ? a : b;
+}
+
+// By repeated squaring, because pow() rounds differently from one math library to the next.
+FUSEDOPT_INLINE double Power(double base, uint64_t exponent) {
+  double result = 1;
+  for (; exponent != 0; exponent >>= 1, base *= base) {
+    if (exponent & 1) result *= base;
+  }
+  return result;
+}
+
+// Rounds a coefficient that is not negative, keeping it finite, and non-zero if it was. Otherwise
+// a zero gradient would meet an infinite factor, or a zero divisor, and give NaN.
+template <typename Real>
+FUSEDOPT_INLINE Real Narrow(double x) {
+  constexpr double kLeast = std::numeric_limits<Real>::min();
+  constexpr double kMost = std::numeric_limits<Real>::max();
+  return static_cast<Real>(x > kMost ? kMost : x > 0 && x < kLeast ? kLeast : x);
+}
+
+}  // namespace fusedopt
+
+#endif  // FUSEDOPT_TF_OPS_CORE_ARITHMETIC_H_

@@ -1,0 +1,39 @@
+// Every rule, and the ops that apply them. The engines compile whatever is listed here.
+#ifndef FUSEDOPT_TF_OPS_CORE_CATALOG_H_
+#define FUSEDOPT_TF_OPS_CORE_CATALOG_H_
+
+#include <tuple>
+#include <type_traits>
+
+#include "tf_ops/core/adam.h"
+#include "tf_ops/core/lars.h"
+#include "tf_ops/core/rule.h"
+
+namespace fusedopt {
+
+using Rules = std::tuple<Adam, Lars>;
+inline constexpr int kRuleCount = std::tuple_size_v<Rules>;
+
+struct Op {
+  const char* name;
+  int rule;  // A position in Rules.
+  const Signature* signature;
+  int flavor;  // Tells a rule which of its ops is running.
+};
+
+template <typename Rule, int kIndex = 0>
+constexpr Op OpOf(const char* name, int flavor = 0) {
+  if constexpr (std::is_same_v<Rule, std::tuple_element_t<kIndex, Rules>>) {
+    return {name, kIndex, &Rule::kSignature, flavor};
+  } else {
+    return OpOf<Rule, kIndex + 1>(name, flavor);
+  }
+}
+
+inline constexpr Op kFusedAdamW = OpOf<Adam>("FusedAdamW", Adam::kDecoupledDecay);
+inline constexpr Op kApplyAdam = OpOf<Adam>("ApplyAdam", Adam::kL2Decay);
+inline constexpr Op kApplyLars = OpOf<Lars>("ApplyLars");
+
+}  // namespace fusedopt
+
+#endif  // FUSEDOPT_TF_OPS_CORE_CATALOG_H_

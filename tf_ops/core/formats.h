@@ -1,0 +1,60 @@
+// How weights and optimizer state are stored.
+#ifndef FUSEDOPT_TF_OPS_CORE_FORMATS_H_
+#define FUSEDOPT_TF_OPS_CORE_FORMATS_H_
+
+#include <cstdint>
+#include <tuple>
+#include <type_traits>
+
+#include "tf_ops/core/arithmetic.h"
+
+namespace fusedopt {
+
+// The first four are storage types. The others occur only in scalar inputs.
+enum class DType { kFloat32, kFloat64, kFloat16, kBfloat16, kInt64, kBool };
+inline constexpr const char* kDTypeNames[] = {"float32",  "float64", "float16",
+                                              "bfloat16", "int64",   "bool"};
+
+enum class Float16 : uint16_t {};
+enum class Bfloat16 : uint16_t {};
+
+template <DType kType>
+using Storage = std::tuple_element_t<static_cast<int>(kType),
+                                     std::tuple<float, double, Float16, Bfloat16, int64_t, bool>>;
+
+// The type in which values stored as `T` are computed.
+template <typename T>
+using RealOf = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+// A gradient has its weight's type.
+struct Format {
+  DType weight;
+  DType slot;
+};
+
+inline constexpr Format kFormats[] = {
+    {DType::kFloat32, DType::kFloat32}, {DType::kFloat64, DType::kFloat64},
+    {DType::kFloat16, DType::kFloat16}, {DType::kBfloat16, DType::kBfloat16},
+    {DType::kFloat16, DType::kFloat32}, {DType::kBfloat16, DType::kFloat32},
+};
+inline constexpr int kFormatCount = std::extent_v<decltype(kFormats)>;
+
+// The position of `format` in kFormats, or -1.
+constexpr int IndexOf(Format format) {
+  for (int i = 0; i < kFormatCount; ++i) {
+    if (kFormats[i].weight == format.weight && kFormats[i].slot == format.slot) return i;
+  }
+  return -1;
+}
+
+// From the bits of a float32 to those of the nearest bfloat16, ties to even.
+template <typename Words>
+FUSEDOPT_INLINE Words RoundToBfloat16(Words bits) {
+  const Words rounded = (bits + 0x7fffu + ((bits >> 16) & 1u)) >> 16;
+  // The carry could turn a NaN into zero or infinity.
+  return (bits & 0x7fffffffu) > 0x7f800000u ? (bits >> 16) | 0x40u : rounded;
+}
+
+}  // namespace fusedopt
+
+#endif  // FUSEDOPT_TF_OPS_CORE_FORMATS_H_

@@ -1,0 +1,89 @@
+// Layer-wise adaptive rate scaling (You, Gitman and Ginsburg 2017), and its optax and timm forms.
+#ifndef FUSEDOPT_TF_OPS_CORE_LARS_H_
+#define FUSEDOPT_TF_OPS_CORE_LARS_H_
+
+#include "tf_ops/core/arithmetic.h"
+#include "tf_ops/core/rule.h"
+
+namespace fusedopt {
+
+struct Lars {
+  enum { kLr, kMomentum, kWeightDecay, kTrustCoefficient, kEpsilon, kAdapt };
+  enum { kNesterov, kClipTrust, kVariant };
+  enum { kPaper, kOptax, kTimm };
+
+  static constexpr bool kUsesNorms = true;
+  static constexpr Signature kSignature = {
+      {"accum"},
+      /*required_slots=*/1,
+      {{"lr", kNonNegative},
+       {"momentum", kUpToOne},
+       {"weight_decay", kNonNegative},
+       {"trust_coefficient", kNonNegative},
+       {"epsilon", kNonNegative},
+       {"adapt", kUpToOne}},
+      {{"use_nesterov"}, {"clip_trust"}, {"lars_variant", {"paper", "optax", "timm"}}},
+  };
+
+  template <typename Real>
+  struct Coefficients {
+    Real grad_factor, decay, momentum, rate_before_momentum, rate_after_momentum;
+    bool nesterov, norm_includes_decay;
+  };
+
+  static FUSEDOPT_INLINE bool NeedsNorms(const Scalars& s) { return s.hyperparameters[kAdapt]; }
+
+  static FUSEDOPT_INLINE double TrustRatio(const Scalars& s) {
+    if (!NeedsNorms(s)) return 1;
+    const double* h = s.hyperparameters;
+    const double weight_norm = s.norms[0], grad_norm = s.norms[1];
+    const double decay_norm = s.options[kVariant] == kOptax ? 0 : h[kWeightDecay] * weight_norm;
+    // The paper has no guard, and would leave a zero-initialized tensor at zero for ever.
+    double ratio = 1;
+    if (weight_norm != 0 && grad_norm != 0) {
+      ratio = h[kTrustCoefficient] * weight_norm / (grad_norm + decay_norm + h[kEpsilon]);
+    }
+    if (s.options[kClipTrust]) ratio = ratio >= h[kLr] ? 1 : ratio / h[kLr];
+    return ratio;
+  }
+
+  template <typename Real>
+  static FUSEDOPT_INLINE Coefficients<Real> Prepare(const Scalars& s) {
+    const double* h = s.hyperparameters;
+    const bool timm = s.options[kVariant] == kTimm;
+    Coefficients<Real> c;
+    c.grad_factor = 1 / s.grad_scale;
+    c.decay = Narrow<Real>(h[kWeightDecay]);
+    c.momentum = h[kMomentum];
+    c.rate_before_momentum = Narrow<Real>(TrustRatio(s) * (timm ? 1 : h[kLr]));
+    c.rate_after_momentum = Narrow<Real>(timm ? h[kLr] : 1);
+    c.nesterov = s.options[kNesterov];
+    c.norm_includes_decay = s.options[kVariant] == kOptax;
+    return c;
+  }
+
+  template <typename Real, typename Lanes>
+  static FUSEDOPT_INLINE Lanes Direction(const Coefficients<Real>& c, Lanes grad, Lanes weight) {
+    return c.decay != 0 ? c.grad_factor * grad + c.decay * weight : c.grad_factor * grad;
+  }
+
+  template <typename Real, typename Lanes>
+  static FUSEDOPT_INLINE void Measure(const Coefficients<Real>& c, Lanes grad, Lanes weight,
+                                      Lanes* terms) {
+    terms[0] = weight;
+    terms[1] = c.norm_includes_decay ? Direction(c, grad, weight) : c.grad_factor * grad;
+  }
+
+  template <typename Real, typename Lanes>
+  static FUSEDOPT_INLINE void Update(const Coefficients<Real>& c, Lanes grad, Lanes& weight,
+                                     Lanes* slots) {
+    Lanes& velocity = slots[0];
+    const Lanes push = c.rate_before_momentum * Direction(c, grad, weight);
+    velocity = c.momentum * velocity + push;
+    weight -= c.rate_after_momentum * (c.nesterov ? c.momentum * velocity + push : velocity);
+  }
+};
+
+}  // namespace fusedopt
+
+#endif  // FUSEDOPT_TF_OPS_CORE_LARS_H_

@@ -1,0 +1,40 @@
+load("//tf_ops/bazel:instruction_sets.bzl", "per_instruction_set_library")
+
+per_instruction_set_library(
+    name = "loops",
+    srcs = [
+        "lanes.h",
+        "loops.cc",
+        "loops.h",
+        "simd.h",
+    ],
+    deps = ["//tf_ops/core"],
+)
+
+cc_library(
+    name = "cpu",
+    srcs = [
+        "engine.cc",
+        "flush_denormals.h",
+        "instruction_set.cc",
+    ],
+    hdrs = [
+        "engine.h",
+        "instruction_set.h",
+        "loops.h",
+    ],
+    visibility = ["//tf_ops/kernels:__pkg__"],
+    deps = [
+        ":loops",
+        "//tf_ops/core",
+    ],
+)
+
+cc_test(
+    name = "engine_test",
+    size = "small",
+    srcs = ["engine_test.cc"],
+    linkopts = ["-pthread"],
+    linkstatic = True,
+    deps = [":cpu"],
+)

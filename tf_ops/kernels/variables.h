@@ -1,0 +1,31 @@
+#ifndef FUSEDOPT_TF_OPS_KERNELS_VARIABLES_H_
+#define FUSEDOPT_TF_OPS_KERNELS_VARIABLES_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "tensorflow/core/framework/op_kernel.h"
+#include "tensorflow/core/framework/resource_var.h"
+
+namespace fusedopt {
+
+// The variables behind a kernel's first inputs, locked for as long as this object lives.
+// TensorFlow's helpers for this take quadratic time, and let a variable appear twice.
+class LockedVariables {
+ public:
+  // Fails unless the first `count` inputs are distinct, initialized floating-point variables.
+  // `name_of` names an input in errors.
+  absl::Status Lock(tensorflow::OpKernelContext* context, int count,
+                    absl::FunctionRef<std::string(int)> name_of);
+
+  tensorflow::Tensor& tensor(int input) { return *variables_[input]->tensor(); }
+
+ private:
+  std::vector<tensorflow::core::RefCountPtr<tensorflow::Var>> variables_;
+  std::vector<tensorflow::mutex_lock> locks_;  // Last, so released while the variables still live.
+};
+
+}  // namespace fusedopt
+
+#endif  // FUSEDOPT_TF_OPS_KERNELS_VARIABLES_H_

@@ -1,0 +1,120 @@
+// The definitions of the optimizer ops. docs/ops.md describes their inputs and attrs.
+//
+// SavedModels hold these signatures. Once released, an op gains only attrs that have defaults and
+// allowed values; a new input needs a new op name. The names are in a namespace because TensorFlow
+// silently ignores a second op called ApplyAdam.
+#include <vector>
+
+#include "tensorflow/core/framework/op.h"
+#include "tensorflow/core/framework/shape_inference.h"
+#include "tf_ops/core/catalog.h"
+
+namespace fusedopt {
+namespace {
+
+using ::tensorflow::shape_inference::InferenceContext;
+using ::tensorflow::shape_inference::ShapeHandle;
+
+// Refuses, while the graph is built, what known shapes already show to be wrong.
+template <const Op& kOp>
+absl::Status CheckShapes(InferenceContext* c) {
+  std::vector<ShapeHandle> grads;
+  TF_RETURN_IF_ERROR(c->input("grad", &grads));
+  // Every op starts with var and its required slots, N handles each.
+  const int n = grads.size();
+  for (int input = 0; input < n * (1 + kOp.signature->required_slots); ++input) {
+    const auto* held = c->input_handle_shapes_and_types(input);
+    if (held == nullptr || held->empty()) continue;
+    ShapeHandle shape = held->front().shape, merged;
+    const int list = input / n, i = input % n;
+    if (!c->Merge(shape, grads[i], &merged).ok()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(kOp.name, ": grad[", i, "] has shape ", c->DebugString(grads[i]), ", but ",
+                       list == 0 ? "var" : kOp.signature->slots[list - 1], "[", i, "] has shape ",
+                       c->DebugString(shape), "."));
+    }
+  }
+  for (const Hyperparameter& spec : kOp.signature->hyperparameters) {
+    std::vector<ShapeHandle> given;
+    if (spec.name == nullptr || !c->input(spec.name, &given).ok()) continue;
+    if (!given.empty() && c->Rank(given[0]) > 1) {
+      return absl::InvalidArgumentError(absl::StrCat(kOp.name, ": ", spec.name, " has shape ",
+                                                     c->DebugString(given[0]),
+                                                     ", but must have shape [] or [", n, "]."));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// The last inputs, and the attrs, that every optimizer op has.
+#define FUSEDOPT_STEP_OP(op)                                     \
+  Input("grad_scale: num_grad_scale * double")                   \
+      .Input("found_inf: num_found_inf * bool")                  \
+      .Attr("N: int >= 0")                                       \
+      .Attr("num_grad_scale: int >= 0")                          \
+      .Attr("num_found_inf: int >= 0")                           \
+      .Attr("T: {float, double, half, bfloat16} = DT_FLOAT")     \
+      .Attr("Tslot: {float, double, half, bfloat16} = DT_FLOAT") \
+      .Attr("check_only: bool = false")                          \
+      .Attr("positions: list(int) = []")                         \
+      .SetIsStateful()                                           \
+      .SetShapeFn(CheckShapes<op>)
+
+REGISTER_OP("Fusedopt>FusedAdamW")
+    .Input("var: N * resource")
+    .Input("m: N * resource")
+    .Input("v: N * resource")
+    .Input("vhat: num_vhat * resource")
+    .Input("grad: N * T")
+    .Input("step: int64")
+    .Input("lr: double")
+    .Input("beta1: double")
+    .Input("beta2: double")
+    .Input("epsilon: double")
+    .Input("weight_decay: double")
+    .Attr("num_vhat: int >= 0")
+    .Attr("maximize: bool = false")
+    .Attr("use_nesterov: bool = false")
+    .Attr("epsilon_mode: {'keras', 'torch'} = 'torch'")
+    .FUSEDOPT_STEP_OP(kFusedAdamW);
+
+REGISTER_OP("Fusedopt>ApplyAdam")
+    .Input("var: N * resource")
+    .Input("m: N * resource")
+    .Input("v: N * resource")
+    .Input("vhat: num_vhat * resource")
+    .Input("grad: N * T")
+    .Input("step: num_step * int64")
+    .Input("beta1_power: num_powers * double")
+    .Input("beta2_power: num_powers * double")
+    .Input("lr: double")
+    .Input("beta1: double")
+    .Input("beta2: double")
+    .Input("epsilon: double")
+    .Input("weight_decay: double")
+    .Attr("num_vhat: int >= 0")
+    .Attr("num_step: int >= 0")
+    .Attr("num_powers: int >= 0")
+    .Attr("maximize: bool = false")
+    .Attr("use_nesterov: bool = false")
+    .Attr("epsilon_mode: {'keras', 'torch'} = 'keras'")
+    .FUSEDOPT_STEP_OP(kApplyAdam);
+
+REGISTER_OP("Fusedopt>ApplyLars")
+    .Input("var: N * resource")
+    .Input("accum: N * resource")
+    .Input("grad: N * T")
+    .Input("lr: double")
+    .Input("momentum: double")
+    .Input("weight_decay: double")
+    .Input("trust_coefficient: double")
+    .Input("epsilon: double")
+    .Input("adapt: bool")
+    .Attr("use_nesterov: bool = false")
+    .Attr("clip_trust: bool = false")
+    // Not "variant", which is the name of a dtype.
+    .Attr("lars_variant: {'paper', 'optax', 'timm'} = 'paper'")
+    .FUSEDOPT_STEP_OP(kApplyLars);
+
+}  // namespace
+}  // namespace fusedopt
