@@ -1,0 +1,67 @@
+# Each target does its own set-up: a virtual environment, Bazel, the build. None needs root.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet
+BAZEL_SH := PYTHON=$(BIN)/python scripts/bazel.sh
+CC_FILES = $(shell find tf_ops benchmarks -name '*.cc' -o -name '*.h')
+
+export TF_CPP_MIN_LOG_LEVEL ?= 2
+
+.PHONY: build example test test-extended benchmark lint format clean
+.NOTPARALLEL:
+
+# Replaced, not overwritten: a running process may have the old library mapped.
+build: .configure.bazelrc
+	$(BAZEL_SH) build //:libfusedopt.so
+	cmp -s bazel-bin/libfusedopt.so python/fusedopt/libfusedopt.so || \
+	  install bazel-bin/libfusedopt.so python/fusedopt/
+
+example: build $(VENV)/.test
+	$(BIN)/python examples/digits.py
+
+test: build $(VENV)/.test
+	$(BAZEL_SH) test //tf_ops/cpu:engine_test
+	$(BIN)/python -m pytest tests python $(ARGS)
+
+# Against PyTorch, optax and timm; NEON under qemu; sanitizers. Whatever is missing fails.
+test-extended: build $(VENV)/.test $(VENV)/.peers
+	$(BIN)/python -m pytest tests/extended $(ARGS)
+
+benchmark: build $(VENV)/.peers
+	$(BAZEL_SH) build //benchmarks:all
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/clang-format --dry-run --Werror $(CC_FILES)
+	$(BIN)/mypy
+
+format: $(VENV)/.lint
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	$(BIN)/clang-format -i $(CC_FILES)
+
+clean:
+	$(BAZEL_SH) clean --expunge
+	rm -f .configure.bazelrc python/fusedopt/libfusedopt.so
+
+.configure.bazelrc: configure.sh $(VENV)/.fusedopt
+	PYTHON=$(BIN)/python ./configure.sh
+
+# pip reads dependency groups from 25.1 on.
+$(VENV)/.fusedopt: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(PIP) 'pip>=25.1'
+	$(PIP) --editable .
+	touch $@
+
+$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.fusedopt
+	$(PIP) --group $*
+	touch $@
+
+$(VENV)/.peers: $(VENV)/.fusedopt
+	$(PIP) --group peers
+	$(PIP) --group timm --no-deps
+	touch $@

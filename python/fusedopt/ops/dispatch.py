@@ -1,0 +1,61 @@
+"""Issues one op for each group of variables that share a device and dtypes."""
+
+import collections
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from fusedopt.ops import scalars
+from fusedopt.ops.lists import Operands
+
+
+def run(
+    op: Callable[..., tf.Operation | None],
+    operands: Operands,
+    slot_names: Sequence[str],
+    inputs: Mapping[str, scalars.Converted | list[scalars.Converted]],
+    **attrs: Any,
+) -> tf.Operation | None:
+    """Applies a raw op to all of `operands`, or to none of them if any group's input is bad.
+
+    Args:
+        op: The generated wrapper.
+        operands: The checked lists.
+        slot_names: The op's slot inputs. Those beyond `operands.slots` are left empty.
+        inputs: The op's scalar inputs, for the whole list.
+        **attrs: The op's own attrs.
+
+    Returns:
+        In a graph, an operation that runs the update. Eagerly, None.
+    """
+    # Under a strategy, `handle` is the current replica's.
+    weights = [weight.handle for weight in operands.weights]
+    groups = collections.defaultdict(list)
+    for i, (handle, grad) in enumerate(zip(weights, operands.grads, strict=True)):
+        groups[handle.device, grad.dtype, operands.slots[0][i].dtype].append(i)
+
+    calls = []
+    for (_, _, slot_dtype), positions in groups.items():
+        call: dict[str, Any] = {name: [] for name in slot_names}
+        for name, slots in zip(slot_names, operands.slots, strict=False):
+            call[name] = [slots[i].handle for i in positions]
+        call["var"] = [weights[i] for i in positions]
+        call["grad"] = [operands.grads[i] for i in positions]
+        call.update(attrs, Tslot=slot_dtype, **inputs)
+        if len(groups) > 1:
+            call.update({name: _select(value, positions) for name, value in inputs.items()})
+            call["positions"] = positions
+        calls.append(call)
+
+    # Some faults show only at run time, and a later op's must stop an earlier one from writing.
+    checks = [op(**call, check_only=True) for call in calls] if len(calls) > 1 else []
+    with tf.control_dependencies(checks):
+        updates = [op(**call) for call in calls]
+    return None if tf.executing_eagerly() else tf.group(updates)
+
+
+def _select(value: scalars.Converted | list[scalars.Converted], positions: list[int]) -> Any:
+    if isinstance(value, list):
+        return [scalars.select(item, positions) for item in value]
+    return scalars.select(value, positions)

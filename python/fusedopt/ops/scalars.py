@@ -1,0 +1,149 @@
+"""Turns hyperparameters and options, however they were written, into what the ops take."""
+
+import dataclasses
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import tensorflow as tf
+
+Scalar: TypeAlias = float | np.number[Any] | tf.Tensor | tf.Variable
+PerTensor: TypeAlias = Scalar | Sequence[Scalar] | npt.NDArray[Any]
+# Of shape [] or [N]. An array has been checked here; a tensor's value is left to the kernel.
+Converted: TypeAlias = npt.NDArray[Any] | tf.Tensor
+
+
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """A closed interval. The kernels hold tensors to the same ones (tf_ops/core/rule.h)."""
+
+    least: float
+    most: float
+    text: str
+
+
+NON_NEGATIVE = Range(0, sys.float_info.max, "finite and at least 0")
+BELOW_ONE = Range(0, 1 - 2**-53, "in [0, 1)")
+UP_TO_ONE = Range(0, 1, "in [0, 1]")
+_STEP = Range(1, 2**63 - 1024, "at least 1 and below 2**63")
+_GRAD_SCALE = Range(1e-37, 1e37, "in [1e-37, 1e37]")
+
+
+def real(name: str, value: PerTensor, count: int, allowed: Range | None) -> Converted:
+    """Returns `value` as float64: one number, or one for each of `count` tensors."""
+    converted = _check_length(name, _to_float64(name, value), count)
+    if allowed and isinstance(converted, np.ndarray):
+        _require(
+            name,
+            converted,
+            (converted >= allowed.least) & (converted <= allowed.most),
+            allowed.text,
+        )
+    return converted
+
+
+def step(value: PerTensor, count: int) -> Converted:
+    """Returns a step number as int64. It may come as a whole float, as PyTorch keeps it."""
+    if isinstance(value, tf.Tensor) and value.dtype.is_integer:
+        return _check_length("step", tf.cast(value, tf.int64), count)
+    number = real("step", value, count, _STEP)
+    if isinstance(number, np.ndarray):
+        _require("step", number, number == np.floor(number), "a whole number")
+        return number.astype(np.int64)
+    whole = tf.debugging.assert_equal(number, tf.floor(number), "`step` must be a whole number.")
+    with tf.control_dependencies([whole]):
+        return tf.cast(number, tf.int64)
+
+
+def switch(name: str, value: Any, count: int) -> Converted:
+    """Returns whether `value` is true or non-zero: once, or for each of `count` tensors."""
+    number = _check_length(name, _to_float64(name, value, allow_bool=True), count)
+    return np.asarray(number != 0) if isinstance(number, np.ndarray) else tf.not_equal(number, 0)
+
+
+def scale_and_skip(grad_scale: Any, found_inf: Any, count: int) -> dict[str, list[Converted]]:
+    """Returns the two optional inputs that every op has."""
+    # With `found_inf`, whether the scale has to be in range is for the kernel to say.
+    allowed = _GRAD_SCALE if found_inf is None else None
+    return {
+        "grad_scale": []
+        if grad_scale is None
+        else [real("grad_scale", grad_scale, count, allowed)],
+        "found_inf": [] if found_inf is None else [switch("found_inf", found_inf, 1)],
+    }
+
+
+def select(value: Converted, positions: Sequence[int]) -> Converted:
+    """Returns the part of a converted value that belongs to the tensors at `positions`."""
+    if len(value.shape) == 0:
+        return value
+    if isinstance(value, np.ndarray):
+        return value[list(positions)]
+    return tf.gather(value, positions)
+
+
+def flag(name: str, value: Any) -> bool:
+    """Returns an option that is fixed when the graph is built."""
+    known = tf.get_static_value(value) if tf.is_tensor(value) else value
+    if isinstance(known, int | np.integer | np.bool_) and known in (0, 1):
+        return bool(known)
+    raise TypeError(f"`{name}` must be True or False. Received: {name}={value!r}")
+
+
+def choice(name: str, value: Any, choices: Sequence[str]) -> str:
+    """Returns an option that is one of a few words."""
+    if isinstance(value, str) and value in choices:
+        return str(value)
+    raise ValueError(f"`{name}` must be one of {list(choices)}. Received: {name}={value!r}")
+
+
+def _to_float64(name: str, value: Any, allow_bool: bool = False) -> Converted:
+    if isinstance(value, list | tuple) and any(tf.is_tensor(item) for item in value):
+        items = [_to_float64(f"{name}[{i}]", item, allow_bool) for i, item in enumerate(value)]
+        return tf.stack([_check_length(f"{name}[{i}]", item, 1) for i, item in enumerate(items)])
+    if tf.is_tensor(value):
+        tensor = tf.convert_to_tensor(value)
+        if (
+            tensor.dtype.is_floating
+            or tensor.dtype.is_integer
+            or (allow_bool and tensor.dtype.is_bool)
+        ):
+            return tf.cast(tensor, tf.float64)
+    elif callable(value):
+        raise TypeError(
+            f"`{name}` is a schedule or another callable, and an op cannot know which step to call "
+            "it with. Pass its result instead; Keras would call a schedule with `step - 1`."
+        )
+    else:
+        ragged = isinstance(value, list | tuple) and len({np.shape(item) for item in value}) > 1
+        array = np.asarray(None if ragged else value)
+        if np.can_cast(array.dtype, np.longdouble) and (allow_bool or array.dtype != bool):
+            return array.astype(np.float64)
+    raise TypeError(f"`{name}` must hold real numbers. Received: {name}={value!r}")
+
+
+def _check_length(name: str, value: Converted, count: int) -> Converted:
+    """Returns `value` with a shape that is known to be [] or, if `count` is not 1, [count]."""
+    shape = tf.TensorShape(value.shape)
+    if shape.rank == 0:
+        return value
+    if shape == [1]:
+        return value[0, ...]
+    if shape == [count]:
+        return value
+    wanted = "one value" + (f", or one for each of the {count} tensors" if count != 1 else "")
+    if shape.rank is not None and shape != [None]:
+        raise ValueError(f"`{name}` has shape {shape}, but must be {wanted}.")
+    size = tf.size(value)
+    fits = (tf.rank(value) <= 1) & (tf.equal(size, 1) | tf.equal(size, count))
+    with tf.control_dependencies([tf.Assert(fits, [f"`{name}` must be {wanted}."])]):
+        return _check_length(name, tf.broadcast_to(tf.reshape(value, [-1]), [count]), count)
+
+
+def _require(name: str, values: npt.NDArray[Any], holds: npt.NDArray[np.bool_], text: str) -> None:
+    if not holds.all():
+        at = int(np.argmin(holds))
+        which = f"{name}[{at}]" if values.ndim else name
+        raise ValueError(f"`{which}` is {values.flat[at]}, but must be {text}.")
