@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet
 BAZEL_SH := PYTHON=$(BIN)/python scripts/bazel.sh
 CC_FILES = $(shell find tf_ops benchmarks -name '*.cc' -o -name '*.h')
 
-export TF_CPP_MIN_LOG_LEVEL ?= 2
+export TF_CPP_MIN_LOG_LEVEL ?= 3
 
 .PHONY: build example test test-extended benchmark lint format clean
 .NOTPARALLEL:

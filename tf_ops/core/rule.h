@@ -54,6 +54,12 @@ struct Signature {
   int required_slots;  // A later slot is an empty list when it is not wanted.
   Hyperparameter hyperparameters[kMaxHyperparameters];
   Option options[kMaxOptions];
+
+  constexpr int SlotCount() const {
+    int count = 0;
+    while (count < kMaxSlots && slots[count]) ++count;
+    return count;
+  }
 };
 
 // All that a rule knows of one tensor, apart from its elements. Arrays follow the Signature.

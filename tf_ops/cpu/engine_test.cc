@@ -123,7 +123,7 @@ uint64_t DigestOfSteps(const Op& op, Format format, int variant, const LoopTable
   const List grads(format.weight, true, random);
   step.grad = grads.buffers();
   step.var = lists.emplace_back(format.weight, true, random).buffers();
-  for (int k = 0; k < kMaxSlots && signature.slots[k]; ++k) {
+  for (int k = 0; k < signature.SlotCount(); ++k) {
     if (k >= signature.required_slots && variant % 2 == 0) break;
     step.slots[k] = lists.emplace_back(format.slot, k == 0, random).buffers();
   }

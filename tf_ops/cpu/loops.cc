@@ -9,56 +9,81 @@
 namespace fusedopt::cpu::FUSEDOPT_ISA {
 namespace {
 
-// Calls body(index, count) on runs of kRun elements. The shorter last run takes the same body, so
-// that an element's result does not depend on the vector width.
-template <int kRun, typename Body>
-FUSEDOPT_INLINE void ForEachRun(int64_t begin, int64_t end, Body body) {
-  for (; begin + kRun <= end; begin += kRun) body(begin, kRun);
-  if (begin < end) body(begin, end - begin);
+constexpr int kCacheLineBytes = 64;
+
+// The arithmetic keeps the processor from looking far enough ahead by itself. Three times this
+// distance is slower than no prefetch at all.
+constexpr int kPrefetchBytes = 5 * kCacheLineBytes;
+
+// Where one vector lies in each of a tensor's streams.
+struct Cursor {
+  int64_t index;
+  int lane;  // index % kNormLanes, known at compile time in the main loop.
+  int count;
+
+  template <typename T>
+  LanesOf<T> Read(const T* stream) const {
+    if (lane * sizeof(T) % kCacheLineBytes == 0) {
+      // As an integer, since the address may lie past the tensor's end.
+      __builtin_prefetch(
+          reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(stream + index) + kPrefetchBytes));
+    }
+    return Load(stream + index, count);
+  }
+
+  template <typename T>
+  void Write(LanesOf<T> lanes, T* stream) const {
+    Store(lanes, stream + index, count);
+  }
+};
+
+// The short last vector takes the same body, so a result does not depend on the vector width.
+template <int kWidth, typename Body>
+void ForEachVector(const Tile& tile, Body body) {
+  int64_t i = tile.begin;
+  for (; i + kNormLanes <= tile.end; i += kNormLanes) {
+#pragma GCC unroll 8
+    for (int lane = 0; lane < kNormLanes; lane += kWidth) body(Cursor{i + lane, lane, kWidth});
+  }
+  for (int lane = 0; i < tile.end; i += kWidth, lane += kWidth) {
+    body(Cursor{i, lane, tile.end - i < kWidth ? static_cast<int>(tile.end - i) : kWidth});
+  }
 }
 
 template <typename Rule, typename Weight, typename Slot>
-void Update(const Scalars& scalars, const Tile& shared_tile) {
+__attribute__((flatten)) void Update(const Scalars& scalars, const Tile& shared_tile) {
   // Local copies, which the stores below cannot alias.
   const Tile tile = shared_tile;
   const auto c = Rule::template Prepare<RealOf<Weight>>(scalars);
   auto* const weights = static_cast<Weight*>(tile.weight);
   auto* const grads = static_cast<const Weight*>(tile.grad);
-  const auto slot = [&](int k) { return static_cast<Slot*>(tile.slots[k]); };
-  const auto has_slot = [&](int k) {
-    return k < Rule::kSignature.required_slots || (Rule::kSignature.slots[k] && slot(k));
+  const auto for_each_slot = [&](auto visit) {
+    constexpr int kRequired = Rule::kSignature.required_slots, kAll = Rule::kSignature.SlotCount();
+    for (int k = 0; k < kAll; ++k) {
+      if (k < kRequired || tile.slots[k]) visit(k, static_cast<Slot*>(tile.slots[k]));
+    }
   };
-  ForEachRun<kWidth<Weight>>(
-      tile.begin, tile.end, [&](int64_t i, int count) __attribute__((always_inline)) {
-        LanesOf<Weight> weight = Load(weights + i, count), slots[kMaxSlots] = {};
-        for (int k = 0; k < kMaxSlots; ++k) {
-          if (has_slot(k)) slots[k] = Load(slot(k) + i, count);
-        }
-        Rule::Update(c, Load(grads + i, count), weight, slots);
-        Store(weight, weights + i, count);
-        for (int k = 0; k < kMaxSlots; ++k) {
-          if (has_slot(k)) Store(slots[k], slot(k) + i, count);
-        }
-      });
+  ForEachVector<kWidth<Weight>>(tile, [&](Cursor at) {
+    LanesOf<Weight> grad = at.Read(grads), weight = at.Read(weights), slots[kMaxSlots] = {};
+    for_each_slot([&](int k, Slot* slot) { slots[k] = at.Read(slot); });
+    Rule::Update(c, grad, weight, slots);
+    at.Write(weight, weights);
+    for_each_slot([&](int k, Slot* slot) { at.Write(slots[k], slot); });
+  });
 }
 
 template <typename Rule, typename Weight>
-SquareSums Measure(const Scalars& scalars, const Tile& tile) {
+__attribute__((flatten)) SquareSums Measure(const Scalars& scalars, const Tile& tile) {
   if (!Rule::NeedsNorms(scalars)) return {};
   const auto c = Rule::template Prepare<RealOf<Weight>>(scalars);
   auto* const weights = static_cast<const Weight*>(tile.weight);
   auto* const grads = static_cast<const Weight*>(tile.grad);
   Doubles sums[kNormCount][kNormLanes / kWidth<double>] = {};
-  ForEachRun<kNormLanes>(
-      tile.begin, tile.end, [&](int64_t i, int count) __attribute__((always_inline)) {
-        for (int lane = 0; lane < kNormLanes && lane < count; lane += kWidth<Weight>) {
-          const int part = count - lane < kWidth<Weight> ? count - lane : kWidth<Weight>;
-          LanesOf<Weight> terms[kNormCount];
-          Rule::Measure(c, Load(grads + i + lane, part), Load(weights + i + lane, part), terms);
-          for (int k = 0; k < kNormCount; ++k)
-            AddSquares(terms[k], &sums[k][lane / kWidth<double>]);
-        }
-      });
+  ForEachVector<kWidth<Weight>>(tile, [&](Cursor at) {
+    LanesOf<Weight> terms[kNormCount];
+    Rule::Measure(c, at.Read(grads), at.Read(weights), terms);
+    for (int k = 0; k < kNormCount; ++k) AddSquares(terms[k], &sums[k][at.lane / kWidth<double>]);
+  });
   SquareSums result;
   for (int k = 0; k < kNormCount; ++k) {
     double lanes[kNormLanes];

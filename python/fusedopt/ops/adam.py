@@ -62,7 +62,7 @@ def fused_adamw(
         epsilon_mode: `"torch"` adds `eps` after the root's bias correction, `"keras"` before.
 
     Returns:
-        In a graph, the operation. Eagerly, None.
+        None, or in a TensorFlow 1 graph the operation to run.
     """
     lists = {"params": params, "exp_avgs": exp_avgs, "exp_avg_sqs": exp_avg_sqs}
     operands = Operands(lists | _if_given("max_exp_avg_sqs", max_exp_avg_sqs), "grads", grads)
@@ -129,7 +129,7 @@ def apply_adam(
         epsilon_mode: `"keras"` adds `epsilon` before the root's bias correction, `"torch"` after.
 
     Returns:
-        In a graph, the operation. Eagerly, None.
+        None, or in a TensorFlow 1 graph the operation to run.
     """
     operands = Operands({"var": var, "m": m, "v": v} | _if_given("vhat", vhat), "grad", grad)
     n = len(operands)

@@ -27,7 +27,8 @@ def run(
         **attrs: The op's own attrs.
 
     Returns:
-        In a graph, an operation that runs the update. Eagerly, None.
+        None, or in a TensorFlow 1 graph the operation to run. A `tf.function` runs it by itself,
+        and could not return it.
     """
     # Under a strategy, `handle` is the current replica's.
     weights = [weight.handle for weight in operands.weights]
@@ -52,7 +53,7 @@ def run(
     checks = [op(**call, check_only=True) for call in calls] if len(calls) > 1 else []
     with tf.control_dependencies(checks):
         updates = [op(**call) for call in calls]
-    return None if tf.executing_eagerly() else tf.group(updates)
+    return None if tf.executing_eagerly() or tf.inside_function() else tf.group(updates)
 
 
 def _select(value: scalars.Converted | list[scalars.Converted], positions: list[int]) -> Any:

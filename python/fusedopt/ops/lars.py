@@ -56,7 +56,7 @@ def apply_lars(
         found_inf: If true or non-zero, nothing changes.
 
     Returns:
-        In a graph, the operation. Eagerly, None.
+        None, or in a TensorFlow 1 graph the operation to run.
     """
     operands = Operands({"params": params, "momentums": momentums}, "grads", grads)
     n = len(operands)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import keras
-import tensorflow as tf
 
 from fusedopt import ops
 from fusedopt.ops import scalars
@@ -17,6 +16,7 @@ from fusedopt.optimizers.hyperparameters import Hyperparameter
 class Adam(FusedOptimizer, keras.optimizers.Adam):
     """A fused drop-in for `keras.optimizers.Adam`, with its arguments, defaults and results.
 
+    >>> import tensorflow as tf
     >>> w = keras.Variable([1.0, 2.0])
     >>> Adam(0.1, use_nesterov=True).apply([tf.constant([3.0, -3.0])], [w])
     >>> print(w.numpy().round(4))
@@ -100,7 +100,7 @@ class Adam(FusedOptimizer, keras.optimizers.Adam):
         self.epsilon_mode = options["epsilon_mode"]
         self.decoupled_weight_decay = scalars.flag("decoupled_weight_decay", decoupled_weight_decay)
 
-    def fused_update(self, update: Update) -> tf.Operation | None:
+    def fused_update(self, update: Update) -> None:
         m, v = update.slots["momentum"], update.slots["velocity"]
         vhat = update.slots.get("velocity_hat", ())
         shared = {
@@ -113,26 +113,20 @@ class Adam(FusedOptimizer, keras.optimizers.Adam):
             "maximize": self.maximize,
             "epsilon_mode": self.epsilon_mode,
         }
-        epsilon = update.values["epsilon"]
+        weights, grads, epsilon = update.weights, update.grads, update.values["epsilon"]
         if self.decoupled_weight_decay and self.weight_decay is not None:
-            return ops.fused_adamw(update.weights, update.grads, m, v, vhat, eps=epsilon, **shared)
-        return ops.apply_adam(
-            update.weights,
-            m,
-            v,
-            None,
-            None,
-            epsilon=epsilon,
-            grad=update.grads,
-            vhat=vhat,
-            **shared,
-        )
+            ops.fused_adamw(weights, grads, m, v, vhat, eps=epsilon, **shared)
+        else:
+            ops.apply_adam(
+                weights, m, v, None, None, epsilon=epsilon, grad=grads, vhat=vhat, **shared
+            )
 
 
 @keras.saving.register_keras_serializable(package="fusedopt")
 class AdamW(Adam, keras.optimizers.AdamW):
     """A fused drop-in for `keras.optimizers.AdamW`, with its arguments, defaults and results.
 
+    >>> import tensorflow as tf
     >>> w = keras.Variable([1.0, 2.0])
     >>> AdamW(0.1, weight_decay=0.01).apply([tf.constant([3.0, -3.0])], [w])
     >>> print(w.numpy().round(4))

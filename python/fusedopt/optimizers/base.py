@@ -84,8 +84,8 @@ class FusedOptimizer(keras.optimizers.Optimizer):
             value = value.value if isinstance(value, keras.Variable) else value
         super().__setattr__(name, value)
 
-    def fused_update(self, update: Update) -> tf.Operation | None:
-        """Calls the op, and returns what it returns."""
+    def fused_update(self, update: Update) -> None:
+        """Calls the op."""
         raise NotImplementedError
 
     def exclude_from_weight_decay(
@@ -153,7 +153,13 @@ class FusedOptimizer(keras.optimizers.Optimizer):
         weight = lists.unwrap("reference_variable", reference_variable)
         prefix = path_of(reference_variable).replace("/", "_").replace(":", "_")
         dtype = "float64" if weight.dtype == tf.float64 else "float32"
-        with self._distribution_strategy.extended.colocate_vars_with(weight):
+        with (
+            self._distribution_strategy.extended.colocate_vars_with(weight),
+            tf.init_scope(),
+            # TensorFlow builds and keeps a kernel for each new name that a tf.Variable gets, which
+            # takes longer than the rest of making one. The Keras variable keeps its full name.
+            tf.variable_creator_scope(lambda create, **kwargs: create(**kwargs | {"name": name})),
+        ):
             slot = self.add_variable(weight.shape, initializer, dtype, name=f"{prefix}_{name}")
         self._fused.slots.setdefault(name, {})[self._var_key(weight)] = slot.value
         return slot
@@ -201,17 +207,19 @@ class FusedOptimizer(keras.optimizers.Optimizer):
         replica = tf.distribute.get_replica_context()
         if replica.num_replicas_in_sync > 1:
             grads = replica.all_reduce(tf.distribute.ReduceOp.SUM, list(grads))
-        done = self._update(grads, trainable_variables, learning_rate)
-        if done is not None:
-            # A graph writes a variable only after its earlier reads. So these reads keep Keras from
-            # counting a step that the op refused, or from dropping its accumulated gradients.
-            with tf.control_dependencies([done]):
+        self._update(grads, trainable_variables, learning_rate)
+        if tf.inside_function():
+            # A function keeps the order of accesses to each variable, but not across variables.
+            # This chain of reads keeps Keras from counting a step that the op refused, and from
+            # dropping its accumulated gradients.
+            slot = self._fused.slots[self.SLOTS[0]][self._var_key(trainable_variables[0])]
+            with tf.control_dependencies([slot.value()]):
                 for variable in [self._iterations, *getattr(self, "_accumulated_gradients", [])]:
                     variable.value.value()
 
     def _update(
         self, grads: Sequence[Any], variables: Sequence[Variable], learning_rate: Any
-    ) -> tf.Operation | None:
+    ) -> None:
         keys = [self._var_key(variable) for variable in variables]
         settings = {name: getattr(self, name) for name in self.HYPERPARAMETERS}
         values = {
@@ -232,7 +240,7 @@ class FusedOptimizer(keras.optimizers.Optimizer):
         ]:
             if update.selections.has(method):
                 values[name] = values[name] * update.factors(method)
-        return self.fused_update(update)
+        self.fused_update(update)
 
     def get_config(self) -> dict[str, Any]:
         config: dict[str, Any] = super().get_config()

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, get_args
 
 import keras
-import tensorflow as tf
 
 from fusedopt import ops
 from fusedopt.ops import scalars
@@ -22,6 +21,7 @@ class LARS(FusedOptimizer):
     Each tensor's step is scaled by a trust ratio, its weights' norm over its gradient's. Where
     either norm is zero the ratio is 1, so a tensor that starts at zero still learns.
 
+    >>> import tensorflow as tf
     >>> w = keras.Variable([3.0, 4.0])
     >>> LARS(1.0, trust_coefficient=0.1).apply([tf.constant([0.0, 100.0])], [w])
     >>> print(w.numpy().round(4))
@@ -97,11 +97,11 @@ class LARS(FusedOptimizer):
         super().build(variables)
         self.momentums = self.add_optimizer_variables(variables, "momentum")
 
-    def fused_update(self, update: Update) -> tf.Operation | None:
+    def fused_update(self, update: Update) -> None:
         method = "exclude_from_layer_adaptation"
         if not update.selections.has(method):
             method = "exclude_from_weight_decay"
-        return ops.apply_lars(
+        ops.apply_lars(
             update.weights,
             update.grads,
             update.slots["momentum"],

@@ -1,0 +1,125 @@
+"""Runs the contenders interleaved, and prints their times and ratios beside the targets."""
+
+import argparse
+import operator
+import os
+import statistics
+import subprocess
+import sys
+from importlib import metadata
+
+import fusedopt
+import keras
+import tensorflow as tf
+
+from benchmarks import contenders, shapes, timing
+from benchmarks.contenders import Step, in_function, in_while_loop
+
+_LOOP_STEPS = 10
+_IN_LOOP = " in a loop"  # Marks a contender that takes _LOOP_STEPS steps a call.
+_COMPARE = {"<=": operator.le, "<": operator.lt, ">=": operator.ge}
+# Numerator, denominator, and the target for their ratio if there is one.
+Comparison = tuple[str, str, str]
+
+
+def keras_step(optimizer: keras.optimizers.Optimizer, model: shapes.Shapes) -> Step:
+    return contenders.keras_step(optimizer, *contenders.weights_and_grads(model))
+
+
+def report(label: str, value: float, target: str, spread: str = "") -> None:
+    if target:
+        sign, bound = target.split()
+        target = f"target {target}: {'met' if _COMPARE[sign](value, float(bound)) else 'MISSED'}"
+    print(f"  {label:<50}{value:7.3f}x {spread:<15}{target}".rstrip(), flush=True)
+
+
+def race(steps: dict[str, Step], comparisons: list[Comparison], rounds: int) -> None:
+    seconds = timing.interleave(steps, rounds)
+    for name, times in seconds.items():
+        times[:] = [time / (_LOOP_STEPS if name.endswith(_IN_LOOP) else 1) for time in times]
+        print(f"  {name:<50}{1e3 * statistics.median(times):7.2f} ms")
+    for above, below, target in comparisons:
+        low, median, high = timing.ratio_quartiles(seconds[above], seconds[below])
+        report(f"{above} / {below}", median, target, f"({low:.2f}-{high:.2f})")
+
+
+def in_fresh_process(*arguments: str, **environment: str) -> float:
+    command = [sys.executable, "-m", "benchmarks.cold_start", *arguments]
+    return float(subprocess.check_output(command, env=os.environ | environment))
+
+
+def large_model(name: str, rounds: int) -> None:
+    model = shapes.MODELS[name]()
+    floor, empty_op = contenders.memory_floor(model), in_function(contenders.empty_op(model))
+    adamw = keras_step(fusedopt.AdamW(), model)
+    steps = {
+        "memory floor": floor,
+        # The least that one call of any op over these variables can take.
+        "memory floor + empty op": lambda: (empty_op(), floor()),
+        "AdamW": in_function(adamw),
+        "AdamW in a loop": in_while_loop(adamw, _LOOP_STEPS),
+        "Adam, Nesterov": in_function(keras_step(fusedopt.Adam(use_nesterov=True), model)),
+        "LARS": in_function(keras_step(fusedopt.LARS(weight_decay=1e-4), model)),
+        "PyTorch fused AdamW": contenders.torch_fused(model),
+        "ResourceApplyAdam, Nesterov": in_function(contenders.resource_apply_adam(model)),
+        "stock AdamW": in_function(keras_step(keras.optimizers.AdamW(), model)),
+    }
+    comparisons = [
+        ("AdamW", "memory floor", "<= 1.15"),
+        ("AdamW", "PyTorch fused AdamW", "<= 1"),
+        ("stock AdamW", "AdamW", ">= 6"),
+        ("AdamW in a loop", "memory floor", "<= 1.15"),
+        ("AdamW in a loop", "PyTorch fused AdamW", "<= 1"),
+        ("AdamW", "memory floor + empty op", ""),
+        ("memory floor + empty op", "PyTorch fused AdamW", ""),
+        ("stock AdamW", "memory floor", ""),
+        ("Adam, Nesterov", "ResourceApplyAdam, Nesterov", "< 1"),
+        ("LARS", "AdamW", "<= 1.15"),
+    ]
+    race(steps, comparisons, rounds)
+    peak = in_fresh_process("peak_memory", "fusedopt", name, TF_CPU_ALLOCATOR_USE_BFC="true")
+    report("AdamW's peak memory / its slots", peak, "< 1.01")
+
+
+def small_tensors(rounds: int) -> None:
+    model = shapes.small()
+    steps = {
+        "AdamW": keras_step(fusedopt.AdamW(), model),
+        "empty op": contenders.empty_op(model),
+        "stock AdamW": keras_step(keras.optimizers.AdamW(), model),
+    }
+    loops = {name + _IN_LOOP: in_while_loop(step, _LOOP_STEPS) for name, step in steps.items()}
+    race(loops, [("stock AdamW in a loop", "AdamW in a loop", ">= 3")], max(rounds // 4, 2))
+    calls = {name: in_function(step) for name, step in steps.items()}
+    calls["PyTorch fused AdamW"] = contenders.torch_fused(model)
+    others = [("AdamW", "empty op", ""), ("AdamW", "PyTorch fused AdamW", "")]
+    race(calls, [*others, ("stock AdamW", "AdamW", "")], rounds)
+    ours, stock = (in_fresh_process("first_step", library) for library in ("fusedopt", "keras"))
+    for name, seconds in [("AdamW", ours), ("stock AdamW", stock)]:
+        print(f"  {name + ': build, trace and first step':<50}{seconds:7.2f} s")
+    report("first step: stock AdamW / AdamW", stock / ours, ">= 5")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=shapes.MODELS, default=list(shapes.MODELS))
+    parser.add_argument("--rounds", type=int, default=40)
+    arguments = parser.parse_args()
+    if arguments.rounds < 2:
+        parser.error("--rounds must be at least 2")
+
+    tf.config.set_visible_devices([], "GPU")
+    versions = ", ".join(f"{p} {metadata.version(p)}" for p in ("tensorflow", "keras", "torch"))
+    print(f"{contenders.THREADS} threads, {fusedopt.instruction_set()}; {versions}")
+    print(
+        "Times are medians, per step. Ratios are medians, and quartiles, of the ratios within each round."
+    )
+    for name in arguments.models:
+        print(f"\n{name}: {shapes.MODELS[name].__doc__}", flush=True)
+        if name == "small":
+            small_tensors(arguments.rounds)
+        else:
+            large_model(name, arguments.rounds)
+
+
+main()
