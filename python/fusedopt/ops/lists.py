@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import keras
-import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
+
+from fusedopt.ops.scalars import real_array
 
 Variable: TypeAlias = tf.Variable | keras.Variable
 Variables: TypeAlias = Variable | Iterable[Variable]
@@ -123,8 +124,8 @@ def dense_gradient(
     elif isinstance(grad, Variable):
         grad = tf.convert_to_tensor(grad)
     elif not isinstance(grad, tf.Tensor):
-        array = np.asarray(None if tf.is_tensor(grad) else grad)
-        if not np.can_cast(array.dtype, np.longdouble):
+        array = None if tf.is_tensor(grad) else real_array(grad)
+        if array is None:
             raise TypeError(
                 f"`{name}` must be a tensor, tf.IndexedSlices or an array of real numbers. "
                 f"Received: {type(grad).__name__}"

@@ -99,6 +99,15 @@ def choice(name: str, value: Any, choices: Sequence[str]) -> str:
     raise ValueError(f"`{name}` must be one of {list(choices)}. Received: {name}={value!r}")
 
 
+def real_array(value: Any) -> npt.NDArray[Any] | None:
+    """Returns `value` as an array, or None if it is not a rectangle of real numbers."""
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        return None
+    return array if np.can_cast(array.dtype, np.longdouble) else None
+
+
 def _to_float64(name: str, value: Any, allow_bool: bool = False) -> Converted:
     if isinstance(value, list | tuple) and any(tf.is_tensor(item) for item in value):
         items = [_to_float64(f"{name}[{i}]", item, allow_bool) for i, item in enumerate(value)]
@@ -117,9 +126,8 @@ def _to_float64(name: str, value: Any, allow_bool: bool = False) -> Converted:
             "it with. Pass its result instead; Keras would call a schedule with `step - 1`."
         )
     else:
-        ragged = isinstance(value, list | tuple) and len({np.shape(item) for item in value}) > 1
-        array = np.asarray(None if ragged else value)
-        if np.can_cast(array.dtype, np.longdouble) and (allow_bool or array.dtype != bool):
+        array = real_array(value)
+        if array is not None and (allow_bool or array.dtype != bool):
             return array.astype(np.float64)
     raise TypeError(f"`{name}` must hold real numbers. Received: {name}={value!r}")
 
