@@ -22,7 +22,7 @@ example: build $(VENV)/.test
 
 test: build $(VENV)/.test
 	$(BAZEL_SH) test //tf_ops/cpu:engine_test
-	$(BIN)/python -m pytest tests python $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=2 tests python $(ARGS)
 
 # Against PyTorch, optax and timm; NEON under qemu; sanitizers. Whatever is missing fails.
 test-extended: build $(VENV)/.test $(VENV)/.peers

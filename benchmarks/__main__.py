@@ -111,9 +111,7 @@ def main() -> None:
     tf.config.set_visible_devices([], "GPU")
     versions = ", ".join(f"{p} {metadata.version(p)}" for p in ("tensorflow", "keras", "torch"))
     print(f"{contenders.THREADS} threads, {fusedopt.instruction_set()}; {versions}")
-    print(
-        "Times are medians, per step. Ratios are medians, and quartiles, of the ratios within each round."
-    )
+    print("Median times per step, then the median and quartiles of each round's ratio.")
     for name in arguments.models:
         print(f"\n{name}: {shapes.MODELS[name].__doc__}", flush=True)
         if name == "small":

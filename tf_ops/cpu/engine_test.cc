@@ -95,7 +95,8 @@ class List {
 
   Span<Buffer> buffers() const { return {buffers_.data(), kTensors}; }
 
-  uint64_t Digest(uint64_t digest = 0) const {
+  // Left uninstrumented, or it would take most of ThreadSanitizer's time.
+  __attribute__((no_sanitize("thread"))) uint64_t Digest(uint64_t digest = 0) const {
     for (const std::vector<uint8_t>& bytes : memory_) {
       for (int i = 0; i < kMargin * layout_.bytes; ++i) {
         Expect(bytes[i] == kMarginByte && bytes.rbegin()[i] == kMarginByte, "wrote out of bounds");

@@ -57,6 +57,8 @@ class FusedOptimizer(keras.optimizers.Optimizer):
     HYPERPARAMETERS: ClassVar[Mapping[str, scalars.Range]]  # Attributes, checked when set.
     OPTIONS: ClassVar[Sequence[str]]  # Further attributes that belong in the config.
 
+    _learning_rate: Any
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if cls.update_step is not FusedOptimizer.update_step:
@@ -148,7 +150,7 @@ class FusedOptimizer(keras.optimizers.Optimizer):
 
         In 16 bits a second moment would underflow, or be rounded back to its last value.
         """
-        if name not in self.SLOTS:
+        if name is None or name not in self.SLOTS:
             return super().add_variable_from_reference(reference_variable, name, initializer)
         weight = lists.unwrap("reference_variable", reference_variable)
         prefix = path_of(reference_variable).replace("/", "_").replace(":", "_")

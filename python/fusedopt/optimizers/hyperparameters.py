@@ -20,6 +20,8 @@ def checked(name: str, value: Hyperparameter, allowed: scalars.Range) -> Hyperpa
     if isinstance(value, Variable):
         if value.shape.num_elements() != 1:
             raise ValueError(f"`{name}` has shape {value.shape}, but must be one value.")
+        if not tf.as_dtype(value.dtype).is_floating:
+            raise TypeError(f"`{name}` must be a floating-point variable. Received: {value!r}")
         return value
     known = tf.get_static_value(value) if tf.is_tensor(value) else value
     if known is None and value is not None:
@@ -32,7 +34,7 @@ def checked(name: str, value: Hyperparameter, allowed: scalars.Range) -> Hyperpa
 
 def current(name: str, value: Hyperparameter, iterations: Variable) -> scalars.Converted:
     """Returns the value for this step, as float64. The op checks its range."""
-    if isinstance(value, Schedule):
+    if isinstance(value, keras.optimizers.schedules.LearningRateSchedule):
         value = value(iterations)
     elif callable(value):
         value = value()

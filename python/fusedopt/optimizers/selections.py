@@ -14,7 +14,7 @@ import numpy.typing as npt
 from fusedopt.ops.lists import Variable, as_list, unwrap
 
 # The path and shape of each variable that an optimizer was built on.
-Layout = list[tuple[str, list[int]]]
+Layout = list[list[Any]]
 
 
 def path_of(variable: Variable) -> str:
@@ -22,10 +22,10 @@ def path_of(variable: Variable) -> str:
 
 
 def _layout_of(variables: Sequence[Variable]) -> Layout:
-    return [(path_of(variable), list(variable.shape)) for variable in variables]
+    return [[path_of(variable), list(variable.shape)] for variable in variables]
 
 
-def _match_layouts(saved: Sequence[Any], built: Layout) -> Sequence[int] | None:
+def _match_layouts(saved: Layout, built: Layout) -> Sequence[int] | None:
     """Returns where each saved variable now stands, or None if this is another model."""
     position_of = {path: i for i, (path, _) in enumerate(built)}
     if len(position_of) == len(built) and sorted(position_of) == sorted(path for path, _ in saved):
@@ -195,7 +195,7 @@ class Selections:
     def get_config(self) -> dict[str, Any] | None:
         if not self._items:
             return None
-        layout = self._layout and [[path, list(shape)] for path, shape in self._layout]
+        layout = copy.deepcopy(self._layout)
         return {"calls": [item.get_config() for item in self._items], "built_on": layout}
 
     @classmethod

@@ -1,0 +1,106 @@
+"""Against PyTorch's fused AdamW and Adam, and timm's LARS."""
+
+import importlib.metadata
+import sys
+import types
+
+import fusedopt
+import pytest
+import tensorflow as tf
+import torch
+from support import TOLERANCE, arrays, assert_close, gradient_stream, variables, zeros_like
+
+SHAPES = [(7, 5), (33,), (2, 3, 4)]
+dtypes = pytest.mark.parametrize("dtype", ["float32", "float64"])
+
+# Importing the timm package would need torchvision. Its folder of optimizers needs only torch.
+sys.modules["timm_optim"] = folder = types.ModuleType("timm_optim")
+folder.__path__ = [str(importlib.metadata.distribution("timm").locate_file("timm/optim"))]
+TimmLars = importlib.import_module("timm_optim.lars").Lars
+
+
+def tensors(values):
+    return [torch.tensor(value) for value in values]
+
+
+@dtypes
+@pytest.mark.parametrize("amsgrad", [False, True])
+@pytest.mark.parametrize("maximize", [False, True])
+@pytest.mark.parametrize("scale", [None, 3.0])
+def test_fused_adamw_follows_pytorchs_op(dtype, amsgrad, maximize, scale):
+    start = arrays(0, dtype, SHAPES)
+    ours = [variables(start)] + [zeros_like(start) for _ in range(2 + amsgrad)]
+    theirs = [tensors(x.numpy() for x in values) for values in ours]
+    shared = {"lr": 0.01, "beta1": 0.8, "beta2": 0.99, "weight_decay": 0.1, "eps": 1e-3}
+    shared["maximize"] = maximize
+    for step, grads in gradient_stream(dtype, SHAPES):
+        steps, found_inf = [float(step + 5 * i) for i in range(3)], float(step % 7 == 0)
+        fusedopt.ops.fused_adamw(
+            ours[0], grads, *ours[1:], step=steps, grad_scale=scale, found_inf=found_inf, **shared
+        )
+        torch._fused_adamw_(
+            theirs[0],
+            tensors(grads),
+            theirs[1],
+            theirs[2],
+            theirs[3] if amsgrad else [],
+            tensors(steps),
+            amsgrad=amsgrad,
+            grad_scale=scale and torch.tensor(scale),
+            found_inf=torch.tensor(found_inf),
+            **shared,
+        )
+    for actual, expected in zip(ours, theirs, strict=True):
+        assert_close(actual, [x.numpy() for x in expected], TOLERANCE[dtype])
+
+
+def assert_same_training(ours, make_theirs, dtype, schedule=lambda step: {}):
+    start = arrays(0, dtype, SHAPES)
+    start[1] *= 0  # For the guard against a zero norm.
+    w, parameters = variables(start), tensors(start)
+    theirs = make_theirs(parameters)
+    apply = tf.function(lambda grads: ours.apply(grads, w))
+    for step, grads in gradient_stream(dtype, SHAPES):
+        apply(grads)
+        theirs.param_groups[0].update(schedule(step))
+        for parameter, grad in zip(parameters, tensors(grads), strict=True):
+            parameter.grad = grad
+        theirs.step()
+    assert_close(w, [x.numpy() for x in parameters], TOLERANCE[dtype])
+
+
+@dtypes
+@pytest.mark.parametrize("name", ["Adam", "AdamW"])
+@pytest.mark.parametrize("options", [{}, {"amsgrad": True, "maximize": True}], ids=str)
+def test_keras_adam_follows_pytorchs(dtype, name, options):
+    options = {"weight_decay": 0.1} | options
+    l2 = {"decoupled_weight_decay": False} if name == "Adam" else {}
+    assert_same_training(
+        getattr(fusedopt, name)(2**-7, epsilon=1e-3, epsilon_mode="torch", **l2, **options),
+        lambda p: getattr(torch.optim, name)(p, 2**-7, eps=1e-3, fused=True, **options),
+        dtype,
+    )
+
+
+def test_a_scheduled_beta_is_corrected_as_in_pytorch():
+    ours = fusedopt.AdamW(2**-7, 0.01, epsilon=1e-8, epsilon_mode="torch")
+    ours.beta_1 = lambda: 0.95 - tf.cast(ours.iterations + 1, "float64") / 1024
+    assert_same_training(
+        ours,
+        lambda p: torch.optim.AdamW(p, 2**-7),
+        "float64",
+        lambda step: {"betas": (0.95 - step / 1024, 0.999)},
+    )
+
+
+@dtypes
+@pytest.mark.parametrize("nesterov", [False, True])
+@pytest.mark.parametrize("clip", [False, True])
+@pytest.mark.parametrize("weight_decay", [0.0, 0.1])
+def test_lars_follows_timm(dtype, nesterov, clip, weight_decay):
+    shared = {"momentum": 0.9, "weight_decay": weight_decay, "nesterov": nesterov}
+    assert_same_training(
+        fusedopt.LARS(2**-4, epsilon=1e-8, variant="timm", clip_trust=clip, **shared),
+        lambda p: TimmLars(p, 2**-4, trust_clip=clip, always_adapt=True, **shared),
+        dtype,
+    )

@@ -1,0 +1,61 @@
+"""Helpers that several test files use."""
+
+import os
+import pathlib
+import subprocess
+import sys
+
+import numpy as np
+import tensorflow as tf
+
+ROOT = pathlib.Path(__file__).parent.parent
+SHAPES = [(7, 5), (33,), (), (2, 3, 4), (0, 3)]
+STEPS = 300
+# After STEPS steps that each move a weight by about 1e-2.
+TOLERANCE = {"float32": 1e-5, "float64": 1e-12}
+
+
+def arrays(seed, dtype="float32", shapes=SHAPES, scale=1.0):
+    random = np.random.default_rng(seed)
+    dtypes = [dtype] * len(shapes) if isinstance(dtype, str) else dtype
+    return [
+        np.asarray(scale * random.standard_normal(shape)).astype(tf.as_dtype(d).as_numpy_dtype)
+        for shape, d in zip(shapes, dtypes, strict=True)
+    ]
+
+
+def gradient_stream(dtype="float32", shapes=SHAPES, steps=STEPS):
+    """Yields (step, gradients). Their size swings, so that epsilon and AMSGrad both matter."""
+    for step in range(1, steps + 1):
+        yield step, arrays(1000 + step, dtype, shapes, scale=10.0 ** -(step // 40 % 3))
+
+
+def variables(values):
+    return [tf.Variable(value) for value in values]
+
+
+def zeros_like(values, dtype=None):
+    return [tf.Variable(tf.zeros(value.shape, dtype or value.dtype)) for value in values]
+
+
+def snapshot(*lists):
+    return [np.asarray(variable.numpy()).tobytes() for values in lists for variable in values]
+
+
+def assert_close(actual, expected, tolerance):
+    for ours, theirs in zip(actual, expected, strict=True):
+        ours, theirs = (np.asarray(x).astype(np.float64) for x in (ours, theirs))
+        assert ours.shape == theirs.shape
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance, equal_nan=False)
+
+
+def run_python(*arguments, **environment):
+    """Returns what a fresh interpreter prints."""
+    result = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout

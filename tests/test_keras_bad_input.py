@@ -1,0 +1,105 @@
+"""The Keras classes name a bad argument, and change no variable of the model's or their own."""
+
+import fusedopt
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import arrays, snapshot
+
+DTYPES, SHAPES = ["float32", "float64"], [(2, 3), (4,)]
+
+
+@pytest.mark.parametrize(
+    ("cls", "name", "value"),
+    [
+        (fusedopt.Adam, "learning_rate", -0.1),
+        (fusedopt.Adam, "learning_rate", "0.1"),
+        (fusedopt.Adam, "learning_rate", None),
+        (fusedopt.Adam, "learning_rate", [0.1, 0.2]),
+        (fusedopt.Adam, "learning_rate", tf.Variable(1)),
+        (fusedopt.Adam, "beta_1", 1.0),
+        (fusedopt.Adam, "beta_1", tf.Variable([0.9, 0.9])),
+        (fusedopt.Adam, "beta_2", tf.constant(0.999, "bfloat16")),
+        (fusedopt.Adam, "epsilon", np.nan),
+        (fusedopt.Adam, "weight_decay", -1),
+        (fusedopt.Adam, "amsgrad", "no"),
+        (fusedopt.Adam, "epsilon_mode", "pytorch"),
+        (fusedopt.Adam, "decoupled_weight_decay", None),
+        (fusedopt.Adam, "nesterov", True),
+        (fusedopt.AdamW, "weight_decay", None),
+        (fusedopt.AdamW, "decoupled_weight_decay", False),
+        (fusedopt.LARS, "momentum", 1.5),
+        (fusedopt.LARS, "trust_coefficient", -1.0),
+        (fusedopt.LARS, "variant", "apex"),
+        (fusedopt.LARS, "clip_trust", 0.5),
+    ],
+)
+def test_a_bad_constructor_argument_is_named(cls, name, value):
+    with pytest.raises((TypeError, ValueError), match=f"[`']{name}[`']"):
+        cls(**{name: value})
+
+
+def test_a_bad_assignment_is_refused():
+    optimizer = fusedopt.Adam()
+    with pytest.raises(ValueError, match="`beta_1` is 2"):
+        optimizer.beta_1 = 2
+    assert optimizer.beta_1 == 0.9
+
+
+def built(optimizer):
+    w = [keras.Variable(x, name=f"w{i}") for i, x in enumerate(arrays(0, DTYPES, SHAPES))]
+    optimizer.build(w)
+    return w, [tf.constant(g) for g in arrays(1, DTYPES, SHAPES)]
+
+
+@pytest.mark.parametrize("cls", [fusedopt.AdamW, fusedopt.LARS])
+@pytest.mark.parametrize("settings", [{}, {"gradient_accumulation_steps": 2}], ids=str)
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda g, w: (g[:1], w), "`grads` has length 1, but `trainable_variables` has 2"),
+        (lambda g, w: (g, w[:1]), "`grads` has length 2"),
+        (lambda g, w: ([], w), "`grads` has length 0"),
+        (lambda g, w: (g[:1], None), "`grads` has length 1"),
+        (lambda g, w: ([g[0], 1.0], w), r"`grads\[1\]` has shape \(\), but `w1` has shape \(4,\)"),
+        (lambda g, w: ([g[0], tf.range(4)], w), r"`grads\[1\]` has dtype int32"),
+        (lambda g, w: ([*g, g[0]], [*w, w[0].value]), r"\[0\]` and `trainable_variables\[2\]` are"),
+        (lambda g, w: (g, [w[0], g[1]]), r"`trainable_variables\[1\]` must be a tf.Variable"),
+        (lambda g, w: (g, [w[0], tf.Variable(g[1])]), "Unknown variable"),
+    ],
+)
+def test_a_bad_list_changes_nothing(cls, settings, change, message, wrap):
+    optimizer = cls(**settings)
+    w, grads = built(optimizer)
+    before, bad = snapshot(w, optimizer.variables), change(grads, w)
+    with pytest.raises((TypeError, ValueError), match=message):
+        wrap(lambda: optimizer.apply(*bad))()
+    assert snapshot(w, optimizer.variables) == before
+
+
+@pytest.mark.parametrize("cls", [fusedopt.AdamW, fusedopt.LARS])
+@pytest.mark.parametrize(
+    "settings", [{}, {"gradient_accumulation_steps": 2}, {"use_ema": True}], ids=str
+)
+def test_a_rate_that_goes_bad_is_not_counted_as_a_step(cls, settings, wrap):
+    optimizer = cls(**settings)
+    w, grads = built(optimizer)
+    step = wrap(lambda: optimizer.apply(grads, w))
+    step()
+    optimizer.learning_rate = -1.0
+    before = snapshot(w, optimizer.variables)
+    for _ in range(20):  # In a graph, an unordered write would be a race.
+        with pytest.raises(tf.errors.InvalidArgumentError, match="lr is -1"):
+            step()
+    assert snapshot(w, optimizer.variables) == before
+
+
+@pytest.mark.parametrize("cls", [fusedopt.AdamW, fusedopt.LARS])
+def test_a_refused_build_leaves_the_optimizer_unbuilt(cls):
+    optimizer, w = cls(), tf.Variable(1.0)
+    with pytest.raises(TypeError, match=r"`var_list\[1\]` has dtype complex64"):
+        optimizer.build([w, tf.Variable(tf.complex(1.0, 1.0))])
+    with pytest.raises(ValueError, match="same variable"):
+        optimizer.build([w, w])
+    assert (optimizer.built, len(optimizer.variables)) == (False, 2)

@@ -1,0 +1,170 @@
+"""The Keras classes wherever a step is taken: fit, functions, loops, eagerly and on replicas."""
+
+import fusedopt
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import ROOT, arrays, assert_close, run_python, snapshot, variables
+
+every_optimizer = pytest.mark.parametrize("cls", [fusedopt.AdamW, fusedopt.Adam, fusedopt.LARS])
+
+
+def fit(optimizer_class, **compile_arguments):
+    keras.utils.set_random_seed(0)
+    random = np.random.default_rng(0)
+    # No token twice, since stock Keras gets repeated rows wrong.
+    tokens = random.permutation(256).reshape(64, 4)
+    model = keras.Sequential(
+        [
+            keras.Input((4,), dtype="int32"),
+            keras.layers.Embedding(256, 4),
+            keras.layers.Flatten(),
+            keras.layers.Dense(8, "tanh", kernel_constraint="max_norm"),
+            keras.layers.Dense(1),
+        ]
+    )
+    model.compile(optimizer_class(0.01), "mse", **compile_arguments)
+    model.fit(
+        tokens, random.normal(size=(64, 1)), batch_size=16, epochs=3, shuffle=False, verbose=0
+    )
+    return model.weights
+
+
+@pytest.mark.parametrize("mode", [{}, {"run_eagerly": True}, {"steps_per_execution": 3}], ids=str)
+def test_fit_follows_stock_keras(mode):
+    assert_close(fit(fusedopt.AdamW, **mode), fit(keras.optimizers.AdamW, **mode), 1e-5)
+
+
+def test_fit_works_inside_keras_loss_scaling():
+    def wrapped(cls):
+        return lambda rate: keras.optimizers.LossScaleOptimizer(cls(rate), initial_scale=4.0)
+
+    assert_close(fit(wrapped(fusedopt.AdamW)), fit(wrapped(keras.optimizers.AdamW)), 1e-5)
+
+
+def test_fit_on_two_replicas_follows_stock_keras():
+    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+        results = [fit(fusedopt.AdamW), fit(keras.optimizers.AdamW)]
+    assert_close(*results, 1e-5)
+    assert snapshot(w.value.values[0] for w in results[0]) == snapshot(
+        w.value.values[1] for w in results[0]
+    )
+
+
+def test_a_strategy_that_shares_variables_is_refused_by_name():
+    strategy = tf.distribute.experimental.CentralStorageStrategy(["CPU:0", "CPU:1"])
+    with strategy.scope():
+        w, optimizer = tf.Variable(1.0), fusedopt.Adam()
+    with pytest.raises(NotImplementedError, match="CentralStorageStrategy"):
+        strategy.run(lambda: optimizer.apply([1.0], [w]))
+
+
+@every_optimizer
+@pytest.mark.parametrize("variable_class", [tf.Variable, keras.Variable])
+def test_every_way_to_loop_gives_the_same_bits(cls, variable_class):
+    dtypes = ["float32", "float64", "bfloat16", "float16", "float32"]
+
+    def result(loop):
+        w = [variable_class(x) for x in arrays(0, dtypes)]
+        optimizer = cls(keras.optimizers.schedules.InverseTimeDecay(0.25, 1, 1.0), weight_decay=0.1)
+        optimizer.build(w)
+        loop(lambda: optimizer.apply_gradients((2 * x, x) for x in w))
+        assert optimizer.iterations.numpy() == 5
+        return snapshot(w, optimizer.variables)
+
+    def python_loop(step):
+        for _ in range(5):
+            step()
+
+    def graph_loop(step):
+        for _ in tf.range(5):
+            step()
+
+    eager = result(python_loop)
+    assert result(tf.function(python_loop)) == eager
+    assert result(tf.function(graph_loop)) == eager
+
+
+@every_optimizer
+def test_builds_on_the_first_step_inside_a_function(cls):
+    def result(wrap):
+        w, optimizer = variables(arrays(0)), cls()
+        step = wrap(lambda grads: optimizer.apply(grads, w))
+        step(arrays(1))
+        step(arrays(2))
+        return snapshot(w, optimizer.variables)
+
+    assert result(tf.function) == result(lambda function: function)
+
+
+@pytest.mark.filterwarnings("ignore:Gradients do not exist")
+def test_none_gradients_and_subsets_follow_stock_keras(wrap):
+    def result(module):
+        w, grads = [keras.Variable(x) for x in arrays(0)], arrays(1)
+        optimizer = module.AdamW(0.1, weight_decay=0.5)
+        optimizer.exclude_from_weight_decay([w[3]])
+        optimizer.build(w)
+
+        def steps():
+            optimizer.apply([None, *grads[1:]])
+            optimizer.apply([grads[3], grads[0]], [w[3], w[0]])
+            optimizer.apply([], [])
+
+        wrap(steps)()
+        return w + optimizer.variables
+
+    assert_close(result(fusedopt), result(keras.optimizers), 5e-6)
+
+
+def test_a_float_gradient_of_another_dtype_is_cast_as_in_stock_keras():
+    w = tf.Variable([1.0])
+    fusedopt.Adam(0.5).apply([tf.constant([1.0], "float16")], [w])
+    assert_close([w], [[0.5]], 1e-5)
+
+
+@every_optimizer
+def test_no_pairs_is_no_step(cls):
+    optimizer = cls()
+    assert optimizer.apply_gradients([]).numpy() == 0
+
+
+@every_optimizer
+def test_graph_size_does_not_grow_with_the_list(cls):
+    def nodes(count):
+        w, optimizer = [keras.Variable(np.ones(2)) for _ in range(count)], cls(weight_decay=0.1)
+        optimizer.exclude_from_weight_decay(w[:1])
+        optimizer.scale_learning_rate(0.5, w[1:])
+        specs = [tf.TensorSpec([2], "float64")] * count
+        graph = tf.function(lambda g: optimizer.apply(g, w)).get_concrete_function(specs).graph
+        return sum(op.type != "Placeholder" for op in graph.get_operations())
+
+    assert nodes(3) == nodes(30)
+
+
+def test_update_step_is_the_fused_update_of_one_variable():
+    w = tf.Variable([1.0])
+    optimizer = fusedopt.AdamW(weight_decay=0.5, maximize=True, epsilon=0.0)
+    optimizer.build([w])
+    optimizer.update_step(tf.ones([1]), w, 0.25)
+    assert_close([w], [[1.125]], 2e-7)
+
+
+def test_overriding_update_step_is_refused_rather_than_ignored():
+    with pytest.raises(TypeError, match="overrides `update_step`"):
+        type("Custom", (fusedopt.Adam,), {"update_step": lambda *arguments: None})
+
+
+def test_keras_still_calls_the_private_hooks(monkeypatch):
+    calls = []
+    for hook in ["_apply_weight_decay", "_backend_update_step"]:
+        monkeypatch.setattr(fusedopt.AdamW, hook, lambda *_, hook=hook: calls.append(hook))
+    w = tf.Variable(1.0)
+    fusedopt.AdamW().apply([1.0], [w])
+    assert (calls, w.numpy()) == (["_apply_weight_decay", "_backend_update_step"], 1.0)
+
+
+def test_the_example_learns_the_digits_with_every_optimizer():
+    table = run_python(ROOT / "examples/digits.py", "--epochs", 3).splitlines()[-4:]
+    accuracies = [float(row.split("%")[0].split()[-1]) for row in table]
+    assert min(accuracies) > 90

@@ -1,0 +1,139 @@
+"""The ops through plain tf.load_op_library, with no Python of ours in the way."""
+
+import fusedopt
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import assert_close, run_python, snapshot, variables
+
+library = tf.load_op_library(fusedopt.library_path())
+
+
+class Call:
+    def __init__(self):
+        self.w, self.m, self.v = (variables([[x, x], [x]]) for x in (1.0, 0.0, 0.0))
+        self.inputs = {
+            "var": [x.handle for x in self.w],
+            "m": [x.handle for x in self.m],
+            "v": [x.handle for x in self.v],
+            "grad": [tf.ones([2]), -tf.ones([1])],
+            **{"vhat": [], "grad_scale": [], "found_inf": [], "step": 1, "lr": 0.5},
+            **{"beta1": 0.9, "beta2": 0.999, "epsilon": 0.0, "weight_decay": 0.0},
+        }
+
+    def run(self, **changes):
+        library.fusedopt_fused_adam_w(**self.inputs | changes)
+
+    def state(self):
+        return snapshot(self.w, self.m, self.v)
+
+
+def test_updates_a_list(wrap):
+    call = Call()
+    wrap(call.run)()
+    assert_close(call.w, [[0.5, 0.5], [1.5]], 2e-7)
+    assert_close(call.v, [[0.001, 0.001], [0.001]], 2e-10)
+
+
+def test_python_numbers_arrive_in_double(wrap):
+    call = Call()
+    wrap(lambda: call.run(beta2=1 - 1e-10))()
+    np.testing.assert_allclose(call.v[1].numpy(), 1e-10, rtol=1e-6)
+
+
+def test_empty_lists_work(wrap):
+    call = Call()
+    before = call.state()
+    wrap(lambda: call.run(var=[], m=[], v=[], grad=[]))()
+    assert call.state() == before
+
+
+def test_check_only_writes_nothing():
+    call = Call()
+    before = call.state()
+    call.run(check_only=True)
+    assert call.state() == before
+
+
+def second(name, handle):
+    return lambda inputs: {name: [inputs[name][0], handle]}
+
+
+def handle_of(value):
+    return tf.Variable(value).handle
+
+
+MALFORMED = [
+    (second("grad", tf.ones([1, 1])), r"grad\[1\] has shape \[1,1\], but var\[1\] has shape \[1\]"),
+    (second("v", handle_of([0.0, 0.0])), r"v\[1\] has shape \[2\]"),
+    (second("var", handle_of(np.zeros(1))), r"var\[1\] has dtype float64"),
+    (second("m", handle_of(np.zeros(1, np.float16))), r"m\[1\] has dtype float16, but Tslot"),
+    (second("m", handle_of([1])), r"m\[1\] has dtype int32"),
+    (second("m", handle_of(["text"])), r"m\[1\] has dtype string"),
+    (second("m", tf.raw_ops.AnonymousHashTable(key_dtype="int64", value_dtype="int64")), r"m\[1\]"),
+    (
+        second("m", tf.gather(tf.reshape(handle_of([0.0]), [1]), tf.zeros([0], "int32"))),
+        "Empty resource handle|holds 0",
+    ),
+    (lambda i: {"v": [i["v"][0], i["m"][1]]}, r"m\[1\] and v\[1\] are the same variable"),
+    (lambda i: {"vhat": [tf.identity(i["var"][0]), i["v"][1]]}, "are the same variable"),
+    (lambda i: {"vhat": [handle_of([0.0, 0.0])]}, "vhat has 1 tensors, but var has 2"),
+    (lambda i: {"m": i["m"][:1]}, "length 1|do not match 13 inputs"),
+    (lambda i: {"Tslot": tf.float16}, "Tslot is float16, but float32 variables take float32"),
+    (lambda i: {"lr": [0.1, 0.1, 0.1]}, r"lr has shape \[3\], but must have shape \[\] or \[2\]"),
+    (lambda i: {"lr": np.zeros(0)}, r"lr has shape \[0\]"),
+    (lambda i: {"lr": [[0.1]]}, r"lr has shape \[1,1\]"),
+    (lambda i: {"beta2": 1.0}, r"FusedAdamW: beta2 is 1, but must be in \[0, 1\)"),
+    (lambda i: {"step": [1, 0]}, r"step\[1\] is 0, but must be at least 1"),
+    (lambda i: {"grad_scale": [1.0, 2.0]}, "grad_scale is a list of 2"),
+    (lambda i: {"found_inf": [np.zeros(0, bool)]}, r"found_inf has shape \[0\]"),
+    (lambda i: {"positions": [7]}, "positions has 1 values"),
+    (lambda i: {"epsilon_mode": "jax"}, "epsilon_mode"),
+]
+
+
+@pytest.mark.parametrize(("change", "message"), MALFORMED, ids=[m[1] for m in MALFORMED])
+def test_a_malformed_call_is_refused_whole(change, message, wrap):
+    call = Call()
+    before, changes = call.state(), change(call.inputs)
+    with pytest.raises((ValueError, tf.errors.OpError), match=message):
+        wrap(lambda: call.run(**changes))()
+    assert call.state() == before
+
+
+@pytest.mark.parametrize(("step", "powers"), [([], []), ([1], [0.9])])
+def test_apply_adam_takes_the_powers_or_the_step(step, powers):
+    inputs = Call().inputs | {"step": step, "beta1_power": powers, "beta2_power": powers}
+    with pytest.raises(tf.errors.InvalidArgumentError, match="exactly one of step and beta1_power"):
+        library.fusedopt_apply_adam(**inputs)
+
+
+def test_known_shapes_are_checked_when_the_graph_is_built():
+    call = Call()
+    trace = tf.function(lambda: call.run(grad=[tf.ones([2]), tf.ones([3])])).get_concrete_function
+    with pytest.raises(
+        ValueError, match=r"grad\[1\] has shape \[3\], but var\[1\] has shape \[1\]"
+    ):
+        trace()
+
+
+def test_a_saved_model_trains_after_only_load_op_library(tmp_path):
+    module = tf.Module()
+    module.w = tf.Variable([3.0, 4.0])
+    module.optimizers = [fusedopt.AdamW(0.1), fusedopt.Adam(0.1), fusedopt.LARS(1.0)]
+
+    def step():
+        for optimizer in module.optimizers:
+            optimizer.apply([2 * module.w], [module.w])
+        return module.w
+
+    module.step = tf.function(step, input_signature=[])
+    module.step()
+    tf.saved_model.save(module, tmp_path)
+    program = (
+        "import sys, tensorflow as tf; tf.load_op_library(sys.argv[1]);"
+        "m = tf.saved_model.load(sys.argv[2]); m.step(); print(m.step().numpy().tobytes().hex())"
+    )
+    module.step()
+    printed = run_python("-c", program, fusedopt.library_path(), tmp_path)
+    assert printed.strip() == module.step().numpy().tobytes().hex()

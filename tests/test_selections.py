@@ -1,0 +1,240 @@
+"""Exclusions and rate factors: which variables they hold, and that saving keeps them."""
+
+import json
+import pickle
+from contextlib import nullcontext
+
+import fusedopt
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import arrays, assert_close, snapshot
+
+
+def sequential():
+    return keras.Sequential(
+        [
+            keras.Input((2,)),
+            keras.layers.Dense(2, name="body", bias_initializer="ones"),
+            keras.layers.Dense(2, name="head", bias_initializer="ones"),
+        ],
+        name="model",
+    )
+
+
+@keras.saving.register_keras_serializable(package="tests")
+class Unnamed(keras.Model):
+    """Its layers get new numbers each time it is made or loaded."""
+
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.a, self.b = keras.layers.Dense(2), keras.layers.Dense(2)
+
+    def build(self, shape):
+        self.a.build(shape)
+        self.b.build(shape)
+
+    def call(self, x):
+        return self.b(self.a(x))
+
+
+def decay_rates(optimizer, weights):
+    """What share of each variable one step with no gradient takes, over the rate and the decay."""
+    for w in weights:
+        w.assign(tf.ones(w.shape))
+    optimizer.apply([tf.zeros(w.shape) for w in weights], weights)
+    return [float((1 - np.mean(w.numpy())) / 0.25) for w in weights]
+
+
+def adamw():
+    return fusedopt.AdamW(0.5, weight_decay=0.5)
+
+
+@pytest.mark.parametrize(
+    ("select", "rates"),
+    [
+        (lambda w: {"var_names": ["bias"]}, [1, 0, 1, 0]),
+        (lambda w: {"var_names": {"^ker", "(?i)BIAS"}}, [0, 0, 0, 0]),
+        (lambda w: {"var_list": (w[2],), "var_names": ("bias",)}, [1, 0, 0, 0]),
+        (lambda w: {"var_list": w[0].value}, [0, 1, 1, 1]),
+        (lambda w: {"var_names": "bias"}, [1, 0, 1, 0]),
+        (lambda w: {"var_list": [w[0], tf.Variable(1.0)]}, [0, 1, 1, 1]),
+        (lambda w: {}, [1, 1, 1, 1]),
+    ],
+)
+def test_exclusions_that_agree_with_stock_do_not_warn(select, rates):
+    w, optimizer = sequential().weights, adamw()
+    optimizer.exclude_from_weight_decay(w)  # Replaced by the second call.
+    optimizer.exclude_from_weight_decay(**select(w))
+    assert decay_rates(optimizer, w) == rates
+
+
+@pytest.mark.parametrize(
+    ("select", "rates", "message"),
+    [
+        ({"var_names": ["head"]}, [1, 1, 0, 0], "differently than in stock Keras.*head/kernel"),
+        ({"var_names": ["bias", "gamma"]}, [1, 0, 1, 0], "'gamma' matches no variable"),
+        ({"var_names": "bias|kernel$x"}, [1, 0, 1, 0], "splits a lone string into letters"),
+        ({"var_list": [tf.Variable(1.0)]}, [1, 1, 1, 1], "holds no variable that is being trained"),
+    ],
+)
+def test_a_surprising_match_warns(select, rates, message):
+    w, optimizer = sequential().weights, adamw()
+    optimizer.exclude_from_weight_decay(**select)
+    with pytest.warns(UserWarning, match=message):
+        assert decay_rates(optimizer, w) == rates
+
+
+def test_plain_variables_match_by_name():
+    w, optimizer = [tf.Variable(1.0, name=name) for name in ("kernel", "bias")], adamw()
+    optimizer.exclude_from_weight_decay(var_names=["bias"])
+    assert decay_rates(optimizer, w) == [1, 0]
+
+
+@pytest.mark.parametrize("cls", [fusedopt.AdamW, fusedopt.Adam, fusedopt.LARS])
+def test_rate_factors_multiply_and_equal_separate_optimizers(cls, wrap):
+    model, grads = sequential(), arrays(0, shapes=[(2, 2), (2,)] * 2)
+    expected = [keras.Variable(w.numpy()) for w in model.weights]
+    optimizer = cls(0.25, weight_decay=0.1)
+    optimizer.scale_learning_rate(0.5, var_names=["body"])
+    optimizer.scale_learning_rate(np.float32(0.25), var_names=["bias", "^bias$"])
+    optimizer.scale_learning_rate(0, [model.weights[2]])
+    separate = [cls(0.25 * factor, weight_decay=0.1) for factor in (0.5, 0.125, 0.0, 0.25)]
+    step = wrap(lambda: optimizer.apply(grads[::-1], model.weights[::-1]))
+    optimizer.build(model.weights)
+    for _ in range(3):
+        step()
+        for one, grad, w in zip(separate, grads, expected, strict=True):
+            one.apply([grad], [w])
+    assert snapshot(model.weights) == snapshot(expected)
+
+
+@pytest.mark.parametrize(
+    ("adaptation", "adapted"),
+    [(None, [True, False]), ({}, [True, True]), ({"var_names": ["kernel"]}, [False, True])],
+)
+def test_layer_adaptation_follows_weight_decay_until_it_is_set(adaptation, adapted):
+    w = [tf.Variable([3.0, 4.0], name=name) for name in ("kernel", "bias")]
+    optimizer = fusedopt.LARS(1.0, trust_coefficient=0.1)
+    if adaptation is not None:
+        optimizer.exclude_from_layer_adaptation(**adaptation)
+    optimizer.exclude_from_weight_decay(var_names=["bias"])
+    optimizer.apply([[0.0, 2.0]] * 2, w)
+    assert_close(w, [[3.0, 3.5 if yes else 2.0] for yes in adapted], 2e-7)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda o: o.scale_learning_rate(-1, var_names=["a"]), "`factor` is -1"),
+        (lambda o: o.scale_learning_rate(tf.Variable(1.0), var_names=["a"]), "`factor` must be"),
+        (lambda o: o.scale_learning_rate(0.5), "needs `var_list` or `var_names`"),
+        (lambda o: o.exclude_from_weight_decay(["bias"]), r"`var_list\[0\]` must be a tf.Variable"),
+        (lambda o: o.exclude_from_weight_decay(var_names=[1]), r"`var_names\[0\]` must be a str"),
+        (lambda o: o.exclude_from_weight_decay(var_names=["("]), "not a regular expression"),
+        (
+            lambda o: (o.build([]), o.scale_learning_rate(2, var_names=["a"])),
+            "before the optimizer",
+        ),
+        (lambda o: (o.build([]), o.exclude_from_layer_adaptation()), "before the optimizer"),
+    ],
+)
+def test_a_bad_selection_is_named(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call(fusedopt.LARS())
+
+
+def through_json(optimizer):
+    return keras.optimizers.deserialize(
+        json.loads(json.dumps(keras.optimizers.serialize(optimizer)))
+    )
+
+
+DECAY = keras.optimizers.schedules.ExponentialDecay(0.5, 2, 0.5)
+
+
+@pytest.mark.parametrize("copy", [through_json, lambda o: pickle.loads(pickle.dumps(o))])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: fusedopt.AdamW(DECAY, DECAY, DECAY, use_nesterov=True, maximize=True, clipnorm=1.0),
+        lambda: fusedopt.Adam(epsilon_mode="torch", decoupled_weight_decay=False, amsgrad=True),
+        lambda: fusedopt.LARS(0.5, DECAY, 0.1, 0.2, 0.3, True, "timm", True, use_ema=True),
+    ],
+)
+def test_a_config_holds_every_argument(make, copy):
+    optimizer = make()
+    optimizer.scale_learning_rate(0.5, var_names=['bo|"é\\n'])
+    restored = copy(optimizer)
+    assert type(restored) is type(optimizer)
+    results = []
+    for one in optimizer, restored:
+        keras.utils.set_random_seed(0)
+        w = sequential().weights
+        for seed in range(3):
+            one.apply(arrays(seed, shapes=[x.shape for x in w], scale=1e-6), w)
+        results.append(snapshot(w, one.variables))
+    assert results[0] == results[1]
+
+
+@pytest.mark.parametrize("cls", [fusedopt.AdamW, fusedopt.LARS])
+@pytest.mark.parametrize(
+    ("make_model", "trained"), [(sequential, False), (sequential, True), (Unnamed, True)]
+)
+def test_a_loaded_model_trains_on_to_the_same_bits(cls, make_model, trained, tmp_path):
+    x, y = arrays(0, shapes=[(4, 2), (4, 2)])
+    model = make_model()
+    model(x)
+    optimizer = cls(0.1, weight_decay=keras.Variable(0.5), epsilon=keras.Variable(0.25))
+    optimizer.exclude_from_weight_decay(model.weights[:1], ["bias"])
+    optimizer.scale_learning_rate(0.5, var_names=[f"{model.layers[1].name}/"])
+    optimizer.scale_learning_rate(3.0, model.weights[1:3])
+    if cls is fusedopt.LARS:
+        optimizer.exclude_from_layer_adaptation(model.weights[2:3])
+    model.compile(optimizer, "mse")
+    if trained:
+        model.train_on_batch(x, y)
+    model.save(tmp_path / "model.keras")
+    with pytest.warns(UserWarning, match="Skipping variable") if not trained else nullcontext():
+        loaded = keras.models.load_model(tmp_path / "model.keras")
+    for one in model, loaded:
+        one.train_on_batch(x, y)
+    assert snapshot(loaded.weights, loaded.optimizer.variables) == snapshot(
+        model.weights, optimizer.variables
+    )
+
+
+def test_a_saved_selection_follows_its_variable_to_another_position():
+    w, optimizer = [tf.Variable(1.0, name=name) for name in "abc"], adamw()
+    optimizer.exclude_from_weight_decay(w[:1])
+    optimizer.build(w)
+    assert decay_rates(through_json(optimizer), w[::-1]) == [1, 1, 0]
+
+
+def test_a_config_used_on_another_model_matches_afresh():
+    w, optimizer = sequential().weights, adamw()
+    optimizer.exclude_from_weight_decay([w[2]], ["bias"])
+    optimizer.build(w)
+    assert decay_rates(through_json(optimizer), sequential().weights[1:]) == [0, 0, 0]
+    with pytest.warns(UserWarning, match="match none here: .*head/kernel"):
+        assert decay_rates(through_json(optimizer), w[:2]) == [1, 0]
+
+
+def test_a_saved_variable_that_could_be_either_of_two_is_an_error():
+    w, optimizer = [tf.Variable(1.0), tf.Variable(1.0)], adamw()
+    optimizer.exclude_from_weight_decay(w[:1])
+    with pytest.raises(ValueError, match="could be any of 2"):
+        through_json(optimizer).build(w)
+
+
+@pytest.mark.parametrize("classes", [(fusedopt, keras.optimizers), (keras.optimizers, fusedopt)])
+def test_state_moves_between_stock_keras_and_ours(classes, tmp_path):
+    x, y = arrays(0, shapes=[(4, 2), (4, 2)])
+    models = [sequential(), sequential()]
+    for model, module in zip(models, classes, strict=True):
+        model.compile(module.AdamW(0.1, amsgrad=True, name="adamw"), "mse")
+        model.train_on_batch(x, y)
+    models[0].save_weights(tmp_path / "state.weights.h5")
+    models[1].load_weights(tmp_path / "state.weights.h5")
+    assert snapshot(models[1].optimizer.variables) == snapshot(models[0].optimizer.variables)
