@@ -12,7 +12,8 @@ export TF_CPP_MIN_LOG_LEVEL ?= 3
 .NOTPARALLEL:
 
 # Replaced, not overwritten: a running process may have the old library mapped.
-build: .configure.bazelrc
+build: $(VENV)/.fusedopt
+	PYTHON=$(BIN)/python ./configure.sh
 	$(BAZEL_SH) build //:libfusedopt.so
 	cmp -s bazel-bin/libfusedopt.so python/fusedopt/libfusedopt.so || \
 	  install bazel-bin/libfusedopt.so python/fusedopt/
@@ -44,15 +45,12 @@ format: $(VENV)/.lint
 	$(BIN)/clang-format -i $(CC_FILES)
 
 clean:
-	$(BAZEL_SH) clean --expunge
+	test ! -L bazel-out || $(BAZEL_SH) clean --expunge
 	rm -f .configure.bazelrc python/fusedopt/libfusedopt.so
-
-.configure.bazelrc: configure.sh $(VENV)/.fusedopt
-	PYTHON=$(BIN)/python ./configure.sh
 
 # pip reads dependency groups from 25.1 on.
 $(VENV)/.fusedopt: pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip --version >/dev/null 2>&1 || $(PYTHON) -m venv $(VENV)
 	$(PIP) 'pip>=25.1'
 	$(PIP) --editable .
 	touch $@

@@ -18,6 +18,8 @@ DTYPES, SHAPES = ["float32", "float64"], [(2, 3), (4,)]
         (fusedopt.Adam, "learning_rate", None),
         (fusedopt.Adam, "learning_rate", [0.1, 0.2]),
         (fusedopt.Adam, "learning_rate", tf.Variable(1)),
+        (fusedopt.Adam, "learning_rate", tf.Variable([0.1])),
+        (fusedopt.Adam, "weight_decay", lambda step: 0.1),
         (fusedopt.Adam, "beta_1", 1.0),
         (fusedopt.Adam, "beta_1", tf.Variable([0.9, 0.9])),
         (fusedopt.Adam, "beta_2", tf.constant(0.999, "bfloat16")),
@@ -79,19 +81,34 @@ def test_a_bad_list_changes_nothing(cls, settings, change, message, wrap):
 
 
 @pytest.mark.parametrize("cls", [fusedopt.AdamW, fusedopt.LARS])
-@pytest.mark.parametrize(
-    "settings", [{}, {"gradient_accumulation_steps": 2}, {"use_ema": True}], ids=str
-)
-def test_a_rate_that_goes_bad_is_not_counted_as_a_step(cls, settings, wrap):
-    optimizer = cls(**settings)
+@pytest.mark.parametrize("extra", ["", "accumulation", "average", "overwrite"])
+def test_a_rate_that_goes_bad_changes_nothing_and_is_not_counted(cls, extra, wrap):
+    steps = 2 if extra == "accumulation" else None
+    optimizer = cls(gradient_accumulation_steps=steps, use_ema=extra == "average")
     w, grads = built(optimizer)
-    step = wrap(lambda: optimizer.apply(grads, w))
+    w[0].overwrite_with_gradient = extra == "overwrite"
+    count = 1 if extra == "average" else 2  # Keras also averages a variable that is left out.
+    step = wrap(lambda: optimizer.apply(grads[:count], w[:count]))
     step()
+    for variable in w:
+        variable.assign(variable + 1)
     optimizer.learning_rate = -1.0
     before = snapshot(w, optimizer.variables)
     for _ in range(20):  # In a graph, an unordered write would be a race.
         with pytest.raises(tf.errors.InvalidArgumentError, match="lr is -1"):
             step()
+    assert snapshot(w, optimizer.variables) == before
+
+
+@pytest.mark.parametrize("steps", [None, 2])
+def test_a_shape_seen_only_at_run_time_is_not_broadcast(steps):
+    optimizer = fusedopt.AdamW(gradient_accumulation_steps=steps)
+    w, grads = built(optimizer)
+    before = snapshot(w, optimizer.variables)
+    spec = tf.TensorSpec([None], "float64")
+    step = tf.function(lambda grad: optimizer.apply([grads[0], grad], w), [spec])
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"grad\[1\] has shape \[1\]"):
+        step(np.ones(1))
     assert snapshot(w, optimizer.variables) == before
 
 

@@ -44,8 +44,12 @@ def test_fit_works_inside_keras_loss_scaling():
 
 
 def test_fit_on_two_replicas_follows_stock_keras():
+    def averaging(cls):
+        return lambda rate: cls(rate, use_ema=True)
+
     with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
         results = [fit(fusedopt.AdamW), fit(keras.optimizers.AdamW)]
+        assert_close(fit(averaging(fusedopt.AdamW)), fit(averaging(keras.optimizers.AdamW)), 1e-5)
     assert_close(*results, 1e-5)
     assert snapshot(w.value.values[0] for w in results[0]) == snapshot(
         w.value.values[1] for w in results[0]

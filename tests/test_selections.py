@@ -59,7 +59,7 @@ def adamw():
         (lambda w: {"var_list": (w[2],), "var_names": ("bias",)}, [1, 0, 0, 0]),
         (lambda w: {"var_list": w[0].value}, [0, 1, 1, 1]),
         (lambda w: {"var_names": "bias"}, [1, 0, 1, 0]),
-        (lambda w: {"var_list": [w[0], tf.Variable(1.0)]}, [0, 1, 1, 1]),
+        (lambda w: {"var_list": [w[0], tf.Variable(1.0, trainable=False)]}, [0, 1, 1, 1]),
         (lambda w: {}, [1, 1, 1, 1]),
     ],
 )
@@ -76,7 +76,7 @@ def test_exclusions_that_agree_with_stock_do_not_warn(select, rates):
         ({"var_names": ["head"]}, [1, 1, 0, 0], "differently than in stock Keras.*head/kernel"),
         ({"var_names": ["bias", "gamma"]}, [1, 0, 1, 0], "'gamma' matches no variable"),
         ({"var_names": "bias|kernel$x"}, [1, 0, 1, 0], "splits a lone string into letters"),
-        ({"var_list": [tf.Variable(1.0)]}, [1, 1, 1, 1], "holds no variable that is being trained"),
+        ({"var_list": [tf.Variable(1.0)]}, [1, 1, 1, 1], "variables that are not being trained"),
     ],
 )
 def test_a_surprising_match_warns(select, rates, message):
@@ -196,13 +196,66 @@ def test_a_loaded_model_trains_on_to_the_same_bits(cls, make_model, trained, tmp
     if trained:
         model.train_on_batch(x, y)
     model.save(tmp_path / "model.keras")
-    with pytest.warns(UserWarning, match="Skipping variable") if not trained else nullcontext():
+    expected = "renumbered" if make_model is Unnamed else None if trained else "Skipping variable"
+    with pytest.warns(UserWarning, match=expected) if expected else nullcontext():
         loaded = keras.models.load_model(tmp_path / "model.keras")
     for one in model, loaded:
         one.train_on_batch(x, y)
     assert snapshot(loaded.weights, loaded.optimizer.variables) == snapshot(
         model.weights, optimizer.variables
     )
+
+
+def test_numbered_paths_saved_before_the_build_are_not_trusted_silently():
+    w, optimizer = [keras.Variable(1.0, name=f"dense_{i}") for i in (1, 2)], adamw()
+    optimizer.exclude_from_weight_decay(w[:1])
+    with pytest.warns(UserWarning, match="knows dense_1 only by path"):
+        assert decay_rates(through_json(optimizer), w) == [0, 1]
+
+
+def test_a_config_used_on_other_variables_of_the_same_shapes_follows_its_patterns():
+    frozen, head, new_head = (tf.Variable(1.0, name=name) for name in ("frozen", "head", "new"))
+    optimizer = adamw()
+    optimizer.scale_learning_rate(0, var_names=["frozen"])
+    optimizer.build([frozen, head])
+    assert decay_rates(through_json(optimizer), [new_head, frozen]) == [1, 0]
+
+
+def test_a_subclass_may_choose_what_decays():
+    class MatricesOnly(fusedopt.AdamW):
+        def _use_weight_decay(self, variable):
+            return super()._use_weight_decay(variable) and len(variable.shape) > 1
+
+    w, optimizer = sequential().weights, MatricesOnly(0.5, weight_decay=0.5)
+    optimizer.exclude_from_weight_decay(w[:1])
+    assert decay_rates(optimizer, w) == [0, 0, 1, 0]
+
+
+@pytest.mark.parametrize("copy", [lambda optimizer: optimizer, through_json])
+def test_a_number_assigned_to_a_variable_hyperparameter_reaches_a_traced_step(copy):
+    w, optimizer = tf.Variable(1.0), copy(fusedopt.AdamW(0.5, weight_decay=keras.Variable(0.5)))
+    step = tf.function(lambda: optimizer.apply([0.0], [w]))
+    step()
+    optimizer.weight_decay = 1
+    step()
+    assert w.numpy() == 0.75 * 0.5
+
+
+@pytest.mark.parametrize("cls", [fusedopt.AdamW, fusedopt.LARS])
+@pytest.mark.parametrize("variable", [float, tf.Variable, keras.Variable])
+def test_a_checkpoint_resumes_to_the_same_bits(cls, variable, tmp_path):
+    x, y = arrays(0, shapes=[(4, 2), (4, 2)])
+    models = [sequential(), sequential()]
+    for model, rate in zip(models, [0.25, 0.5], strict=True):
+        optimizer = cls(variable(rate), weight_decay=variable(0.25 if variable is float else rate))
+        optimizer.exclude_from_weight_decay(var_names=["bias"])
+        model.compile(optimizer, "mse")
+        model.train_on_batch(x, y)
+    path = tf.train.Checkpoint(model=models[0]).save(tmp_path / "state")
+    tf.train.Checkpoint(model=models[1]).restore(path).assert_consumed()
+    for model in models:
+        model.train_on_batch(x, y)
+    assert snapshot(models[0].weights) == snapshot(models[1].weights)
 
 
 def test_a_saved_selection_follows_its_variable_to_another_position():

@@ -112,6 +112,7 @@ class Adam(FusedOptimizer, keras.optimizers.Adam):
             "use_nesterov": self.use_nesterov,
             "maximize": self.maximize,
             "epsilon_mode": self.epsilon_mode,
+            "found_inf": update.found_inf,
         }
         weights, grads, epsilon = update.weights, update.grads, update.values["epsilon"]
         if self.decoupled_weight_decay and self.weight_decay is not None:

@@ -5,13 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from fusedopt.ops import lists, scalars
 from fusedopt.ops.lists import Variable
 from fusedopt.optimizers import hyperparameters
 from fusedopt.optimizers.hyperparameters import Hyperparameter
-from fusedopt.optimizers.selections import Selection, Selections, path_of
+from fusedopt.optimizers.layouts import path_of
+from fusedopt.optimizers.selections import Selection, Selections
 
 # Each replica applies the summed gradient to its own copy of the variables. Where replicas share
 # one copy, that would apply it several times.
@@ -41,6 +43,7 @@ class Update:
     values: dict[str, scalars.Converted]  # Each hyperparameter, and the learning rate.
     positions: list[int]  # Of the weights in the built list.
     selections: Selections
+    found_inf: bool | None
 
     def factors(self, method: str) -> scalars.Converted:
         """Returns, per weight, the factor that calls of `method` gave it: 0 if it excluded it."""
@@ -57,8 +60,6 @@ class FusedOptimizer(keras.optimizers.Optimizer):
     HYPERPARAMETERS: ClassVar[Mapping[str, scalars.Range]]  # Attributes, checked when set.
     OPTIONS: ClassVar[Sequence[str]]  # Further attributes that belong in the config.
 
-    _learning_rate: Any
-
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if cls.update_step is not FusedOptimizer.update_step:
@@ -69,21 +70,20 @@ class FusedOptimizer(keras.optimizers.Optimizer):
 
     def __init__(self, learning_rate: Hyperparameter, **kwargs: Any) -> None:
         rate = hyperparameters.checked("learning_rate", learning_rate, scalars.NON_NEGATIVE)
-        super().__init__(learning_rate=0.0 if isinstance(rate, Variable) else rate, **kwargs)
-        if isinstance(rate, Variable):
-            # The caller's variable takes the place of the one Keras made, in saved state too.
-            self._untrack_variable(self._learning_rate)
-            self._learning_rate = keras.Variable(
-                lists.unwrap("learning_rate", rate), trainable=False, name="learning_rate"
-            )
+        # Keras makes no variable for a rate that is a function, so the caller's can take its place.
+        given = isinstance(rate, tf.Variable)
+        super().__init__(learning_rate=(lambda: rate) if given else rate, **kwargs)
+        if given:
+            self._learning_rate = keras.Variable(rate, trainable=False, name="learning_rate")
         self._fused = _State()
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.HYPERPARAMETERS and not (name == "weight_decay" and value is None):
             value = hyperparameters.checked(name, value, self.HYPERPARAMETERS[name])
-            # Keras would add its own kind of variable to the state, which is saved by position and
-            # would then fit neither the stock optimizer nor one made from our config.
-            value = value.value if isinstance(value, keras.Variable) else value
+            if isinstance(value, float) and isinstance(held := vars(self).get(name), tf.Variable):
+                # As with the learning rate: a step that has been traced keeps reading the variable.
+                held.assign(value)
+                return
         super().__setattr__(name, value)
 
     def fused_update(self, update: Update) -> None:
@@ -178,8 +178,7 @@ class FusedOptimizer(keras.optimizers.Optimizer):
         self, grads: Iterable[Any], trainable_variables: Iterable[Variable] | None = None
     ) -> None:
         """Applies one gradient, or None, to each variable; by default to those it was built on."""
-        # Checked here because Keras drops what one list has too many, and writes accumulators and
-        # `overwrite_with_gradient` variables before the op sees anything.
+        # Checked here, because Keras would drop what one list has too many, and broadcast shapes.
         grads = lists.as_list("grads", grads)
         if trainable_variables is None and not (grads and self.built):
             super().apply(grads)
@@ -194,7 +193,21 @@ class FusedOptimizer(keras.optimizers.Optimizer):
             if grad is not None:
                 path = path_of(variables[i])
                 grads[i] = lists.dense_gradient(f"grads[{i}]", grad, path, weight, cast=True)
-        super().apply(grads, variables)
+        with tf.control_dependencies(self._rehearse(grads, variables)):
+            super().apply(grads, variables)
+
+    def _rehearse(self, grads: list[Any], variables: list[Variable]) -> list[tf.Tensor]:
+        """Has the op check a step, where Keras writes variables that do not wait for the update."""
+        direct = [self._overwrite_variable_with_gradient(variable) for variable in variables]
+        updated = [i for i, grad in enumerate(grads) if grad is not None and not direct[i]]
+        if not updated or not (self.gradient_accumulation_steps or self.use_ema or any(direct)):
+            return []
+        with keras.name_scope(self.name, caller=self):
+            if not self.built:
+                self.build(variables)
+        self._check_variables_are_known(variables)
+        grads, variables = [grads[i] for i in updated], [variables[i] for i in updated]
+        return self._update(grads, variables, self.learning_rate, found_inf=True)
 
     def update_step(self, gradient: Any, variable: Variable, learning_rate: Any) -> None:
         """Updates one variable, weight decay included. `apply` does not go through this."""
@@ -209,19 +222,23 @@ class FusedOptimizer(keras.optimizers.Optimizer):
         replica = tf.distribute.get_replica_context()
         if replica.num_replicas_in_sync > 1:
             grads = replica.all_reduce(tf.distribute.ReduceOp.SUM, list(grads))
-        self._update(grads, trainable_variables, learning_rate)
-        if tf.inside_function():
-            # A function keeps the order of accesses to each variable, but not across variables.
-            # This chain of reads keeps Keras from counting a step that the op refused, and from
-            # dropping its accumulated gradients.
-            slot = self._fused.slots[self.SLOTS[0]][self._var_key(trainable_variables[0])]
-            with tf.control_dependencies([slot.value()]):
-                for variable in [self._iterations, *getattr(self, "_accumulated_gradients", [])]:
-                    variable.value.value()
+        done = self._update(grads, trainable_variables, learning_rate)
+        # Keras counts the step only after this read, so not if the op refused it.
+        with tf.control_dependencies(done):
+            self._iterations.value.value()
+
+    def _use_weight_decay(self, variable: Variable) -> bool:
+        factors = self._fused.selections.factors("exclude_from_weight_decay")
+        return bool(factors[self._get_variable_index(variable)])
 
     def _update(
-        self, grads: Sequence[Any], variables: Sequence[Variable], learning_rate: Any
-    ) -> None:
+        self,
+        grads: Sequence[Any],
+        variables: Sequence[Variable],
+        learning_rate: Any,
+        found_inf: bool | None = None,
+    ) -> list[tf.Tensor]:
+        """Calls the op. Returns control inputs that are ready once it has accepted the step."""
         keys = [self._var_key(variable) for variable in variables]
         settings = {name: getattr(self, name) for name in self.HYPERPARAMETERS}
         values = {
@@ -235,19 +252,26 @@ class FusedOptimizer(keras.optimizers.Optimizer):
             values,
             [self._trainable_variables_indices[key] for key in keys],
             self._fused.selections,
+            found_inf,
         )
-        for name, method in [
-            ("learning_rate", "scale_learning_rate"),
-            ("weight_decay", "exclude_from_weight_decay"),
-        ]:
-            if update.selections.has(method):
-                values[name] = values[name] * update.factors(method)
+        if update.selections.has("scale_learning_rate"):
+            values["learning_rate"] = values["learning_rate"] * update.factors(
+                "scale_learning_rate"
+            )
+        decayed = np.array([self._use_weight_decay(variable) for variable in variables], np.float64)
+        if not decayed.all():
+            values["weight_decay"] = values["weight_decay"] * decayed
         self.fused_update(update)
+        # A function keeps the order of the accesses to each variable, so this read follows the op.
+        return [update.slots[self.SLOTS[0]][0].value()]
 
     def get_config(self) -> dict[str, Any]:
         config: dict[str, Any] = super().get_config()
         for name in self.HYPERPARAMETERS:
-            config[name] = hyperparameters.serialize(getattr(self, name))
+            value = getattr(self, name)
+            config[name] = hyperparameters.serialize(value)
+            if isinstance(value, tf.Variable):
+                config.setdefault("variable_dtypes", {})[name] = value.dtype.name
         config.update({name: getattr(self, name) for name in self.OPTIONS})
         if selections := self._fused.selections.get_config():
             config["selections"] = selections
@@ -261,6 +285,8 @@ class FusedOptimizer(keras.optimizers.Optimizer):
         selections = Selections.from_config(arguments.pop("selections", None))
         for name in cls.HYPERPARAMETERS.keys() & arguments.keys():
             arguments[name] = hyperparameters.deserialize(arguments[name], custom_objects)
+        for name, dtype in arguments.pop("variable_dtypes", {}).items():
+            arguments[name] = tf.Variable(arguments[name], trainable=False, dtype=dtype, name=name)
         optimizer: FusedOptimizer = super().from_config(arguments, custom_objects)
         optimizer._fused.selections = selections
         return optimizer

@@ -1,5 +1,6 @@
 """An optimizer's hyperparameters: each a number, a variable, a schedule or a function."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -7,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from fusedopt.ops import scalars
-from fusedopt.ops.lists import Variable
+from fusedopt.ops.lists import Variable, unwrap
 
 Schedule: TypeAlias = keras.optimizers.schedules.LearningRateSchedule
 Hyperparameter: TypeAlias = scalars.Scalar | keras.Variable | Schedule | Callable[[], Any]
@@ -15,14 +16,27 @@ Hyperparameter: TypeAlias = scalars.Scalar | keras.Variable | Schedule | Callabl
 
 def checked(name: str, value: Hyperparameter, allowed: scalars.Range) -> Hyperparameter:
     """Returns what an optimizer keeps: a constant as a float, anything that can change as it is."""
+    if isinstance(value, keras.optimizers.schedules.LearningRateSchedule):
+        return value
     if callable(value):
+        try:
+            inspect.signature(value).bind()
+        except TypeError:
+            raise TypeError(
+                f"`{name}` is a function that needs arguments, but Keras calls it with none. For a "
+                "function of the step, subclass keras.optimizers.schedules.LearningRateSchedule."
+            ) from None
         return value
     if isinstance(value, Variable):
-        if value.shape.num_elements() != 1:
-            raise ValueError(f"`{name}` has shape {value.shape}, but must be one value.")
-        if not tf.as_dtype(value.dtype).is_floating:
-            raise TypeError(f"`{name}` must be a floating-point variable. Received: {value!r}")
-        return value
+        variable = unwrap(name, value)
+        if variable.shape.rank != 0 or not variable.dtype.is_floating:
+            raise TypeError(
+                f"`{name}` must be a floating-point scalar. Received: a variable of shape "
+                f"{variable.shape} and dtype {variable.dtype.name}"
+            )
+        # Keras would add its own kind of variable to the optimizer's state, which is saved by
+        # position and would then no longer fit the stock optimizer.
+        return variable
     known = tf.get_static_value(value) if tf.is_tensor(value) else value
     if known is None and value is not None:
         raise TypeError(
@@ -42,9 +56,9 @@ def current(name: str, value: Hyperparameter, iterations: Variable) -> scalars.C
 
 
 def serialize(value: Hyperparameter | None) -> Any:
-    """Returns an entry of a config. A variable is stored as its value, as Keras stores the rate."""
+    """Returns an entry of a config. A variable is stored as its value."""
     if isinstance(value, Variable):
-        return float(value.numpy().item())
+        return float(value.numpy())
     return keras.saving.serialize_keras_object(value)
 
 

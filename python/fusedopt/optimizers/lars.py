@@ -111,4 +111,5 @@ class LARS(FusedOptimizer):
             variant=self.variant,
             clip_trust=self.clip_trust,
             adapt=update.factors(method),
+            found_inf=update.found_inf,
         )

@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import functools
 import re
 import warnings
 from collections.abc import Iterable, Sequence
@@ -12,29 +13,10 @@ import numpy as np
 import numpy.typing as npt
 
 from fusedopt.ops.lists import Variable, as_list, unwrap
+from fusedopt.optimizers import layouts
+from fusedopt.optimizers.layouts import Layout, path_of
 
-# The path and shape of each variable that an optimizer was built on.
-Layout = list[list[Any]]
-
-
-def path_of(variable: Variable) -> str:
-    return str(getattr(variable, "path", variable.name))
-
-
-def _layout_of(variables: Sequence[Variable]) -> Layout:
-    return [[path_of(variable), list(variable.shape)] for variable in variables]
-
-
-def _match_layouts(saved: Layout, built: Layout) -> Sequence[int] | None:
-    """Returns where each saved variable now stands, or None if this is another model."""
-    position_of = {path: i for i, (path, _) in enumerate(built)}
-    if len(position_of) == len(built) and sorted(position_of) == sorted(path for path, _ in saved):
-        return [position_of[path] for path, _ in saved]
-    # Loading a model can change its paths, as layers without a name are numbered afresh. The order
-    # stays, and is how Keras matches saved slots to variables too.
-    if [list(shape) for _, shape in saved] == [shape for _, shape in built]:
-        return range(len(built))
-    return None
+Factors = npt.NDArray[np.float64]
 
 
 @dataclasses.dataclass
@@ -76,21 +58,29 @@ class Selection:
         fields = ("method", "patterns", "paths", "factor", "positions")
         return {field: copy.copy(getattr(self, field)) for field in fields}
 
-    def resolve(self, built: Sequence[Variable], moved: Sequence[int] | None) -> list[int]:
-        """Returns the selected positions in `built`. `moved` is from `_match_layouts`."""
-        if self.positions is not None and moved is not None:
-            return sorted(moved[i] for i in self.positions)
-        listed = self._listed(built) if self.variables is not None else self._found_by_path(built)
+    def carry_over(self, saved: list[str], paths: list[str], moved: Sequence[int]) -> list[int]:
+        """Returns the saved positions, for a model whose `saved` paths have become `paths`."""
+        then = {moved[i] for pattern in self.patterns for i in _selected_by(pattern, saved)}
+        now = {i for pattern in self.patterns for i in _selected_by(pattern, paths)}
+        if then != now:
+            self._warn(
+                f"layers were renumbered, so {self.patterns} would now select other variables. "
+                f"The saved selection is kept: {_some([paths[i] for i in sorted(then)])}."
+            )
+        return sorted(moved[i] for i in self.positions or [])
+
+    def match(self, built: Sequence[Variable], paths: list[str]) -> list[int]:
+        """Returns the positions in `built` of the variables that this selects."""
+        listed = self._listed(built) if self.variables is not None else self._found_by_path(paths)
         selected = set(listed)
         for pattern in self.patterns:
-            matches = _matching([pattern], [v.name for v in built])
-            matches |= _matching([pattern], [path_of(v) for v in built])
+            matches = _selected_by(pattern, paths)
             if not matches:
                 self._warn(f"the pattern {pattern!r} matches no variable's name or path.")
             selected |= matches
         if self.stock_patterns is not None:
             stock = listed | _matching(self.stock_patterns, [v.name for v in built])
-            if differing := [path_of(built[i]) for i in sorted(selected ^ stock)]:
+            if differing := [paths[i] for i in sorted(selected ^ stock)]:
                 self._warn(
                     f"{self.patterns} selects differently than in stock Keras for "
                     f"{_some(differing)}. Stock matches names but not paths, and splits a lone "
@@ -100,33 +90,30 @@ class Selection:
 
     def _listed(self, built: Sequence[Variable]) -> set[int]:
         position_of = {id(unwrap("variables", v)): i for i, v in enumerate(built)}
-        found = [position_of.get(id(unwrap("var_list", v))) for v in self.variables or []]
-        if found and all(i is None for i in found):
-            self._warn(f"`var_list` holds no variable that is being trained: {_some(self.paths)}.")
-        return {i for i in found if i is not None}
+        found = [(position_of.get(id(unwrap("var_list", v))), v) for v in self.variables or []]
+        # A layer's `weights` may well include some that no optimizer trains.
+        if missing := [path_of(v) for i, v in found if i is None and v.trainable]:
+            self._warn(f"`var_list` has variables that are not being trained: {_some(missing)}.")
+        return {i for i, _ in found if i is not None}
 
-    def _found_by_path(self, built: Sequence[Variable]) -> set[int]:
-        """Finds a saved `var_list`. A path may have gained or lost the names of outer models."""
-        whole, ending = collections.defaultdict(list), collections.defaultdict(list)
-        for i, variable in enumerate(built):
-            whole[path_of(variable)].append(i)
-            for end in _endings(path_of(variable)):
-                ending[end].append(i)
-        found, missing = set(), []
-        for path in self.paths:
-            shortened = [i for end in _endings(path) for i in whole.get(end, [])]
-            candidates = whole.get(path) or ending.get(path) or shortened
-            if len(candidates) > 1:
+    def _found_by_path(self, paths: list[str]) -> set[int]:
+        candidates = dict(zip(self.paths, layouts.find(self.paths, paths), strict=True))
+        for path, found in candidates.items():
+            if len(found) > 1:
                 raise ValueError(
                     f"{self.method}: the config names a variable {path!r}, which could be any of "
-                    f"{len(candidates)}. Give the variables distinct names, or build the optimizer "
+                    f"{len(found)}. Give the variables distinct names, or build the optimizer "
                     "before saving it."
                 )
-            found.update(candidates)
-            missing += [] if candidates else [path]
-        if missing:
+        if missing := [path for path, found in candidates.items() if not found]:
             self._warn(f"the config names variables that match none here: {_some(missing)}.")
-        return found
+        if unsure := [p for p, found in candidates.items() if found and layouts.is_numbered(p)]:
+            self._warn(
+                f"the config knows {_some(unsure)} only by path. If the numbers in it are Keras's, "
+                "and the model is subclassed, they may now belong to other layers. Name the "
+                "layers, or build the optimizer before saving it."
+            )
+        return {i for found in candidates.values() for i in found}
 
     def _warn(self, message: str) -> None:
         warnings.warn(f"{self.method}: {message}", stacklevel=2)
@@ -151,9 +138,9 @@ def _matching(patterns: Sequence[str], texts: Sequence[str]) -> set[int]:
     return {i for i, text in enumerate(texts) if any(re.search(p, text) for p in patterns)}
 
 
-def _endings(path: str) -> list[str]:
-    parts = path.split("/")
-    return ["/".join(parts[i:]) for i in range(1, len(parts))]
+def _selected_by(pattern: str, paths: Sequence[str]) -> set[int]:
+    names = [path.rpartition("/")[2] for path in paths]
+    return _matching([pattern], names) | _matching([pattern], paths)
 
 
 def _some(paths: Sequence[str]) -> str:
@@ -166,6 +153,7 @@ class Selections:
     def __init__(self, items: Iterable[Selection] = (), layout: Layout | None = None) -> None:
         self._items = list(items)
         self._layout = layout
+        self._factors: dict[str, Factors] = {}
 
     def add(self, selection: Selection, replace: bool) -> None:
         if replace:
@@ -174,23 +162,27 @@ class Selections:
 
     def resolve(self, built: Sequence[Variable]) -> None:
         """Fixes which of the variables being built on each selection holds."""
-        layout = _layout_of(built)
-        moved = None if self._layout is None else _match_layouts(self._layout, layout)
-        resolved = [item.resolve(built, moved) for item in self._items]
+        layout = layouts.of(built)
+        saved, paths = ([path for path, _ in one] for one in (self._layout or [], layout))
+        moved = None if self._layout is None else layouts.match(self._layout, layout)
+        resolved = [
+            item.match(built, paths)
+            if moved is None or item.positions is None
+            else item.carry_over(saved, paths, moved)
+            for item in self._items
+        ]
+        self._layout = layout
+        self._factors = collections.defaultdict(functools.partial(np.ones, len(built)))
         for item, positions in zip(self._items, resolved, strict=True):
             item.positions = positions
-        self._layout = layout
+            self._factors[item.method][positions] *= item.factor
 
     def has(self, method: str) -> bool:
         return any(item.method == method for item in self._items)
 
-    def factors(self, method: str) -> npt.NDArray[np.float64]:
+    def factors(self, method: str) -> Factors:
         """Returns, per built variable, the product of the factors that `method` gave it."""
-        factors = np.ones(len(self._layout or []))
-        for item in self._items:
-            if item.method == method:
-                factors[item.positions] *= item.factor
-        return factors
+        return self._factors[method]
 
     def get_config(self) -> dict[str, Any] | None:
         if not self._items:
