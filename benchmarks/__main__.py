@@ -22,8 +22,8 @@ _COMPARE = {"<=": operator.le, "<": operator.lt, ">=": operator.ge}
 Comparison = tuple[str, str, str]
 
 
-def keras_step(optimizer: keras.optimizers.Optimizer, model: shapes.Shapes) -> Step:
-    return contenders.keras_step(optimizer, *contenders.weights_and_grads(model))
+def stock_adamw(model: shapes.Shapes) -> Step:
+    return contenders.keras_step(keras.optimizers.AdamW(), *contenders.weights_and_grads(model))
 
 
 def report(label: str, value: float, target: str, spread: str = "") -> None:
@@ -50,19 +50,20 @@ def in_fresh_process(*arguments: str, **environment: str) -> float:
 
 def large_model(name: str, rounds: int) -> None:
     model = shapes.MODELS[name]()
-    floor, empty_op = contenders.memory_floor(model), in_function(contenders.empty_op(model))
-    adamw = keras_step(fusedopt.AdamW(), model)
+    shared = contenders.SharedTensors(model)
+    floor, empty_op = shared.memory_floor(), in_function(shared.empty_op)
+    adamw = shared.fused(fusedopt.AdamW())
     steps = {
         "memory floor": floor,
         # The least that one call of any op over these variables can take.
         "memory floor + empty op": lambda: (empty_op(), floor()),
         "AdamW": in_function(adamw),
         "AdamW in a loop": in_while_loop(adamw, _LOOP_STEPS),
-        "Adam, Nesterov": in_function(keras_step(fusedopt.Adam(use_nesterov=True), model)),
-        "LARS": in_function(keras_step(fusedopt.LARS(weight_decay=1e-4), model)),
-        "PyTorch fused AdamW": contenders.torch_fused(model),
-        "ResourceApplyAdam, Nesterov": in_function(contenders.resource_apply_adam(model)),
-        "stock AdamW": in_function(keras_step(keras.optimizers.AdamW(), model)),
+        "Adam, Nesterov": in_function(shared.fused(fusedopt.Adam(use_nesterov=True))),
+        "LARS": in_function(shared.fused(fusedopt.LARS(weight_decay=1e-4))),
+        "PyTorch fused AdamW": shared.torch_fused(),
+        "ResourceApplyAdam, Nesterov": in_function(shared.resource_apply_adam),
+        "stock AdamW": in_function(stock_adamw(model)),
     }
     comparisons = [
         ("AdamW", "memory floor", "<= 1.15"),
@@ -77,23 +78,26 @@ def large_model(name: str, rounds: int) -> None:
         ("LARS", "AdamW", "<= 1.15"),
     ]
     race(steps, comparisons, rounds)
+    shared.check()
     peak = in_fresh_process("peak_memory", "fusedopt", name, TF_CPU_ALLOCATOR_USE_BFC="true")
     report("AdamW's peak memory / its slots", peak, "< 1.01")
 
 
 def small_tensors(rounds: int) -> None:
     model = shapes.small()
+    shared = contenders.SharedTensors(model)
     steps = {
-        "AdamW": keras_step(fusedopt.AdamW(), model),
-        "empty op": contenders.empty_op(model),
-        "stock AdamW": keras_step(keras.optimizers.AdamW(), model),
+        "AdamW": shared.fused(fusedopt.AdamW()),
+        "empty op": shared.empty_op,
+        "stock AdamW": stock_adamw(model),
     }
     loops = {name + _IN_LOOP: in_while_loop(step, _LOOP_STEPS) for name, step in steps.items()}
     race(loops, [("stock AdamW in a loop", "AdamW in a loop", ">= 3")], max(rounds // 4, 2))
     calls = {name: in_function(step) for name, step in steps.items()}
-    calls["PyTorch fused AdamW"] = contenders.torch_fused(model)
+    calls["PyTorch fused AdamW"] = shared.torch_fused()
     others = [("AdamW", "empty op", ""), ("AdamW", "PyTorch fused AdamW", "")]
     race(calls, [*others, ("stock AdamW", "AdamW", "")], rounds)
+    shared.check()
     ours, stock = (in_fresh_process("first_step", library) for library in ("fusedopt", "keras"))
     for name, seconds in [("AdamW", ours), ("stock AdamW", stock)]:
         print(f"  {name + ': build, trace and first step':<50}{seconds:7.2f} s")

@@ -1,4 +1,4 @@
-"""Each contender makes float32 tensors of its own, and returns a function that takes one step."""
+"""The contenders. Each is a function that takes one step on float32 tensors."""
 
 import ctypes
 import os
@@ -29,10 +29,6 @@ def weights_and_grads(shapes: Shapes) -> tuple[list[keras.Variable], list[tf.Ten
     return weights, [tf.negative(array) for array in random_arrays(shapes, seed=1)]
 
 
-def _zeros(shapes: Shapes) -> list[tf.Variable]:
-    return [tf.Variable(tf.zeros(shape)) for shape in shapes]
-
-
 def keras_step(
     optimizer: keras.optimizers.Optimizer, weights: list[keras.Variable], grads: list[tf.Tensor]
 ) -> Step:
@@ -53,53 +49,72 @@ def in_while_loop(step: Step, steps: int) -> Step:
     return in_function(lambda: tf.while_loop(lambda i: i < steps, body, [0]))
 
 
-def resource_apply_adam(shapes: Shapes) -> Step:
-    weights, grads = weights_and_grads(shapes)
-    lists = list(zip(weights, _zeros(shapes), _zeros(shapes), grads, strict=True))
-    scalars = {"beta1_power": 0.9, "beta2_power": 0.999, "lr": 1e-3, "beta1": 0.9, "beta2": 0.999}
+class SharedTensors:
+    """One set of weights, gradients and moments, and the contenders that update them in place.
 
-    def step() -> None:
-        inputs = {name: tf.constant(value) for name, value in {**scalars, "epsilon": 1e-7}.items()}
-        for w, m, v, grad in lists:
+    Sharing matters: on a virtual machine, one loop can be 20% slower on one allocation than on the
+    next. Stock Keras is left out, as it may replace a variable's buffer.
+    """
+
+    def __init__(self, shapes: Shapes) -> None:
+        self.weights, self.grads = weights_and_grads(shapes)
+        self.m, self.v = ([tf.Variable(tf.zeros(shape)) for shape in shapes] for _ in range(2))
+        self._addresses = self._current_addresses()
+
+    def _current_addresses(self) -> np.ndarray:
+        """A row a tensor: gradient, weight, m, v. Keeping a view would make TensorFlow copy."""
+        rows = zip(self.grads, self.weights, self.m, self.v, strict=True)
+        return np.array(
+            [
+                [np.asarray(memoryview(tf.convert_to_tensor(x))).ctypes.data for x in row]
+                for row in rows
+            ],
+            np.uintp,
+        )
+
+    def check(self) -> None:
+        """Raises if the contenders did not all work on the same, finite, numbers."""
+        if not np.array_equal(self._addresses, self._current_addresses()):
+            raise RuntimeError("A variable's buffer moved during the benchmark.")
+        if not all(np.isfinite(weight.numpy()).all() for weight in self.weights):
+            raise RuntimeError("A weight stopped being finite during the benchmark.")
+
+    def fused(self, optimizer: keras.optimizers.Optimizer) -> Step:
+        slots = {"momentum": iter(self.m), "velocity": iter(self.v)}
+        # The optimizer's own creator, which names the slot, runs before this one.
+        with tf.variable_creator_scope(lambda _, name, **__: next(slots[name])):
+            return keras_step(optimizer, self.weights, self.grads)
+
+    def resource_apply_adam(self) -> None:
+        scalars = {"beta1_power": 0.9, "beta2_power": 0.999, "lr": 1e-3, "epsilon": 1e-7}
+        inputs = {k: tf.constant(x) for k, x in {**scalars, "beta1": 0.9, "beta2": 0.999}.items()}
+        for w, m, v, grad in zip(self.weights, self.m, self.v, self.grads, strict=True):
             tf.raw_ops.ResourceApplyAdam(
                 var=w.handle, m=m.handle, v=v.handle, grad=grad, use_nesterov=True, **inputs
             )
 
-    return step
+    def empty_op(self) -> None:
+        op = tf.load_op_library(str(_BUILT / "libempty_op.so")).benchmark_empty
+        op([variable.handle for variable in self.weights + self.m + self.v], self.grads)
 
+    def torch_fused(self) -> Step:
+        import torch  # Here, so that measuring a fresh process does not load it.
 
-def empty_op(shapes: Shapes) -> Step:
-    op = tf.load_op_library(str(_BUILT / "libempty_op.so")).benchmark_empty
-    weights, grads = weights_and_grads(shapes)
-    variables = weights + _zeros(shapes) + _zeros(shapes)
+        torch.set_num_threads(THREADS)
+        state = {}
+        for row, like in zip(self._addresses.tolist(), self.grads, strict=True):
+            pointers = [ctypes.cast(address, ctypes.POINTER(ctypes.c_float)) for address in row]
+            grad, weight, m, v = (
+                torch.from_numpy(np.ctypeslib.as_array(p, tuple(like.shape))) for p in pointers
+            )
+            weight.grad = grad
+            state[weight] = {"step": torch.tensor(0.0), "exp_avg": m, "exp_avg_sq": v}
+        optimizer = torch.optim.AdamW(list(state), lr=1e-3, weight_decay=0.004, fused=True)
+        optimizer.state.update(state)
+        return optimizer.step
 
-    def step() -> None:
-        op([variable.handle for variable in variables], grads)
-
-    return step
-
-
-def torch_fused(shapes: Shapes) -> Step:
-    import torch  # Here, so that measuring a fresh process does not load it.
-
-    torch.set_num_threads(THREADS)
-    weights = [torch.tensor(array, requires_grad=True) for array in random_arrays(shapes, seed=0)]
-    for weight, array in zip(weights, random_arrays(shapes, seed=1), strict=True):
-        weight.grad = torch.tensor(array)
-    return torch.optim.AdamW(weights, lr=1e-3, weight_decay=0.004, fused=True).step
-
-
-def memory_floor(shapes: Shapes) -> Step:
-    """Runs on TensorFlow's buffers, so with the same alignment and page size as the others."""
-    loop = ctypes.CDLL(str(_BUILT / "libmemory_floor.so")).memory_floor
-    loop.argtypes = [np.ctypeslib.ndpointer()] * 2 + [ctypes.c_int64] * 2
-    weights, grads = weights_and_grads(shapes)
-    lists = zip(grads, weights, _zeros(shapes), _zeros(shapes), strict=True)
-    views = [np.asarray(memoryview(tf.convert_to_tensor(x))) for four in lists for x in four]
-    pointers = np.array([view.ctypes.data for view in views], np.uintp)
-    sizes = np.array([view.size for view in views[::4]], np.int64)
-
-    def step(keep_alive: Any = views) -> None:
-        loop(pointers, sizes, len(sizes), THREADS)
-
-    return step
+    def memory_floor(self) -> Step:
+        loop = ctypes.CDLL(str(_BUILT / "libmemory_floor.so")).memory_floor
+        loop.argtypes = [np.ctypeslib.ndpointer()] * 2 + [ctypes.c_int64] * 2 + [ctypes.c_float]
+        sizes = np.array([grad.shape.num_elements() for grad in self.grads], np.int64)
+        return lambda: loop(self._addresses, sizes, len(sizes), THREADS, 0.0)

@@ -11,19 +11,20 @@ namespace {
 constexpr int64_t kChunk = 1 << 18;
 
 void Touch(const float* __restrict g, float* __restrict w, float* __restrict m, float* __restrict v,
-           int64_t begin, int64_t end) {
+           int64_t begin, int64_t end, float zero) {
   for (int64_t i = begin; i < end; ++i) {
-    w[i] += g[i];
-    m[i] += g[i];
-    v[i] += g[i];
+    w[i] += zero * g[i];
+    m[i] += zero * g[i];
+    v[i] += zero * g[i];
   }
 }
 
 }  // namespace
 
-// `pointers` holds each tensor's gradient, weight and two moments.
+// `pointers` holds each tensor's gradient, weight and two moments. `zero` leaves their values as
+// they are, without the compiler knowing.
 extern "C" void memory_floor(float* const* pointers, const int64_t* sizes, int64_t count,
-                             int64_t thread_count) {
+                             int64_t thread_count, float zero) {
   std::vector<std::pair<int64_t, int64_t>> chunks;
   for (int64_t i = 0; i < count; ++i) {
     for (int64_t begin = 0; begin < sizes[i]; begin += kChunk) chunks.emplace_back(i, begin);
@@ -33,7 +34,7 @@ extern "C" void memory_floor(float* const* pointers, const int64_t* sizes, int64
     for (size_t chunk; (chunk = next++) < chunks.size();) {
       const auto [i, begin] = chunks[chunk];
       float* const* p = pointers + 4 * i;
-      Touch(p[0], p[1], p[2], p[3], begin, std::min(begin + kChunk, sizes[i]));
+      Touch(p[0], p[1], p[2], p[3], begin, std::min(begin + kChunk, sizes[i]), zero);
     }
   };
   std::vector<std::thread> threads;
