@@ -113,6 +113,7 @@ def main() -> None:
         parser.error("--rounds must be at least 2")
 
     tf.config.set_visible_devices([], "GPU")
+    tf.get_logger().setLevel("ERROR")  # It takes our many functions for one that is retraced.
     versions = ", ".join(f"{p} {metadata.version(p)}" for p in ("tensorflow", "keras", "torch"))
     print(f"{contenders.THREADS} threads, {fusedopt.instruction_set()}; {versions}")
     print("Median times per step, then the median and quartiles of each round's ratio.")
