@@ -37,7 +37,7 @@ class _State:
 class Update:
     """One step's arguments, for a subclass to hand to its op."""
 
-    weights: list[tf.Variable]
+    weights: list[Variable]
     grads: list[tf.Tensor]
     slots: dict[str, list[tf.Variable]]
     values: dict[str, scalars.Converted]  # Each hyperparameter, and the learning rate.
@@ -197,7 +197,10 @@ class FusedOptimizer(keras.optimizers.Optimizer):
             super().apply(grads, variables)
 
     def _rehearse(self, grads: list[Any], variables: list[Variable]) -> list[tf.Tensor]:
-        """Has the op check a step, where Keras writes variables that do not wait for the update."""
+        """Has the op check a step first, if Keras will write variables that do not wait for it.
+
+        A step with `found_inf` is validated in full and changes nothing.
+        """
         direct = [self._overwrite_variable_with_gradient(variable) for variable in variables]
         updated = [i for i, grad in enumerate(grads) if grad is not None and not direct[i]]
         if not updated or not (self.gradient_accumulation_steps or self.use_ema or any(direct)):
@@ -255,9 +258,8 @@ class FusedOptimizer(keras.optimizers.Optimizer):
             found_inf,
         )
         if update.selections.has("scale_learning_rate"):
-            values["learning_rate"] = values["learning_rate"] * update.factors(
-                "scale_learning_rate"
-            )
+            factors = update.factors("scale_learning_rate")
+            values["learning_rate"] = values["learning_rate"] * factors
         decayed = np.array([self._use_weight_decay(variable) for variable in variables], np.float64)
         if not decayed.all():
             values["weight_decay"] = values["weight_decay"] * decayed
