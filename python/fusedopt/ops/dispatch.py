@@ -57,6 +57,9 @@ def run(
 
 
 def _select(value: scalars.Converted | list[scalars.Converted], positions: list[int]) -> Any:
+    """Returns the part of a scalar input that belongs to the tensors at `positions`."""
     if isinstance(value, list):
-        return [scalars.select(item, positions) for item in value]
-    return scalars.select(value, positions)
+        return [_select(item, positions) for item in value]
+    if len(value.shape) == 0:
+        return value
+    return tf.gather(value, positions) if tf.is_tensor(value) else value[positions]

@@ -75,15 +75,6 @@ def scale_and_skip(grad_scale: Any, found_inf: Any, count: int) -> dict[str, lis
     }
 
 
-def select(value: Converted, positions: Sequence[int]) -> Converted:
-    """Returns the part of a converted value that belongs to the tensors at `positions`."""
-    if len(value.shape) == 0:
-        return value
-    if isinstance(value, np.ndarray):
-        return value[list(positions)]
-    return tf.gather(value, positions)
-
-
 def flag(name: str, value: Any) -> bool:
     """Returns an option that is fixed when the graph is built."""
     known = tf.get_static_value(value) if tf.is_tensor(value) else value

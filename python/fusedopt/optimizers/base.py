@@ -286,7 +286,9 @@ class FusedOptimizer(keras.optimizers.Optimizer):
         arguments = dict(config)
         selections = Selections.from_config(arguments.pop("selections", None))
         for name in cls.HYPERPARAMETERS.keys() & arguments.keys():
-            arguments[name] = hyperparameters.deserialize(arguments[name], custom_objects)
+            arguments[name] = keras.saving.deserialize_keras_object(
+                arguments[name], custom_objects=custom_objects
+            )
         for name, dtype in arguments.pop("variable_dtypes", {}).items():
             arguments[name] = tf.Variable(arguments[name], trainable=False, dtype=dtype, name=name)
         optimizer: FusedOptimizer = super().from_config(arguments, custom_objects)

@@ -60,7 +60,3 @@ def serialize(value: Hyperparameter | None) -> Any:
     if isinstance(value, Variable):
         return float(value.numpy())
     return keras.saving.serialize_keras_object(value)
-
-
-def deserialize(entry: Any, custom_objects: dict[str, Any] | None) -> Any:
-    return keras.saving.deserialize_keras_object(entry, custom_objects=custom_objects)
