@@ -1,6 +1,9 @@
 """The ops through plain tf.load_op_library, with no Python of ours in the way."""
 
+import re
+
 import fusedopt
+import interfaces
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -185,3 +188,15 @@ def test_known_shapes_are_checked_when_the_graph_is_built():
         ValueError, match=r"grad\[1\] has shape \[3\], but var\[1\] has shape \[1\]"
     ):
         trace()
+
+
+def test_every_op_and_each_of_its_arguments_is_documented():
+    library = tf.load_op_library(fusedopt.library_path())
+    wrappers = [
+        getattr(library, name) for name in dir(library) if re.fullmatch(r"fusedopt_\w+", name)
+    ]
+    wrappers = [one for one in wrappers if not one.__name__.endswith("_eager_fallback")]
+    assert len(wrappers) == len(interfaces.op_list().op)
+    assert not any("TODO" in wrapper.__doc__ for wrapper in wrappers)
+    for op in interfaces.op_list().op:
+        assert all(part.description for part in (*op.input_arg, *op.output_arg)), op.name

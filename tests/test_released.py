@@ -19,6 +19,9 @@ def test_an_op_gains_only_attrs_with_defaults_and_allowed_values(release):
     assert len(then.op) >= 8
     for old in then.op:
         [new] = [op for op in now.op if op.name == old.name]
+        for op in (old, new):
+            for part in (*op.input_arg, *op.output_arg, *op.attr):
+                part.ClearField("description")
         assert (new.input_arg, new.output_arg) == (old.input_arg, old.output_arg)
         assert new.is_stateful == old.is_stateful
         # The generated wrappers take attrs by position too.

@@ -4,6 +4,7 @@ cc_library(
     name = "ops",
     srcs = [
         "built_for.cc",
+        "docs.h",
         "optimizer_ops.cc",
         "tensor_ops.cc",
     ],

@@ -8,12 +8,32 @@
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/shape_inference.h"
 #include "tf_ops/core/catalog.h"
+#include "tf_ops/core/positions.h"
+#include "tf_ops/ops/docs.h"
 
 namespace fusedopt {
 namespace {
 
 using ::tensorflow::shape_inference::InferenceContext;
 using ::tensorflow::shape_inference::ShapeHandle;
+
+// Where tensor `i` stands in the caller's whole list.
+int64_t CallersPosition(InferenceContext* c, int i) {
+  std::vector<int64_t> positions;
+  c->GetAttr("positions", &positions).IgnoreError();
+  return PositionOf(i, SpanOf(positions));
+}
+
+// Unlike Merge, it leaves no claim that the two are equal, by which the graph optimizer would drop
+// a caller's own check that they are.
+bool MayBeEqual(InferenceContext* c, ShapeHandle a, ShapeHandle b) {
+  if (!c->RankKnown(a) || !c->RankKnown(b)) return true;
+  for (int d = 0; d < c->Rank(a) && d < c->Rank(b); ++d) {
+    const int64_t x = c->Value(c->Dim(a, d)), y = c->Value(c->Dim(b, d));
+    if (x >= 0 && y >= 0 && x != y) return false;
+  }
+  return c->Rank(a) == c->Rank(b);
+}
 
 // Refuses, while the graph is built, what known shapes already show to be wrong.
 template <const StepOp& kOp>
@@ -26,13 +46,14 @@ absl::Status CheckShapes(InferenceContext* c) {
   for (int input = 0; input < n * (1 + kOp.signature->required_slots); ++input) {
     const auto* held = c->input_handle_shapes_and_types(input);
     if (held == nullptr || held->empty()) continue;
-    ShapeHandle shape = held->front().shape, merged;
+    const ShapeHandle shape = held->front().shape;
     const int list = input / n, i = input % n;
     if (i < static_cast<int>(indices.size()) && c->Rank(indices[i]) != 0) continue;
-    if (!c->Merge(shape, grads[i], &merged).ok()) {
+    if (!MayBeEqual(c, shape, grads[i])) {
+      const int64_t at = CallersPosition(c, i);
       return absl::InvalidArgumentError(
-          absl::StrCat(kOp.name, ": grad[", i, "] has shape ", c->DebugString(grads[i]), ", but ",
-                       list == 0 ? "var" : kOp.signature->slots[list - 1], "[", i, "] has shape ",
+          absl::StrCat(kOp.name, ": grad[", at, "] has shape ", c->DebugString(grads[i]), ", but ",
+                       list == 0 ? "var" : kOp.signature->slots[list - 1], "[", at, "] has shape ",
                        c->DebugString(shape), "."));
     }
   }
@@ -54,8 +75,9 @@ absl::Status LarsShapes(InferenceContext* c) {
   for (int i = 0; i < n; ++i) {
     ShapeHandle weight = c->input(i), grad = c->input(n + i), merged;
     if (!c->Merge(weight, grad, &merged).ok()) {
-      return absl::InvalidArgumentError(absl::StrCat("LARS: grads[", i, "] has shape ",
-                                                     c->DebugString(grad), ", but weights[", i,
+      const int64_t at = CallersPosition(c, i);
+      return absl::InvalidArgumentError(absl::StrCat("LARS: grads[", at, "] has shape ",
+                                                     c->DebugString(grad), ", but weights[", at,
                                                      "] has shape ", c->DebugString(weight), "."));
     }
     c->set_output(i, merged);
@@ -86,6 +108,7 @@ absl::Status LarsShapes(InferenceContext* c) {
       .Attr("Tslot: {float, double, half, bfloat16} = DT_FLOAT") \
       .Attr("check_only: bool = false")                          \
       .Attr("positions: list(int) = []")                         \
+      .Doc(docs::op)                                             \
       .SetIsStateful()                                           \
       .SetShapeFn(CheckShapes<op>)
 
@@ -171,6 +194,7 @@ REGISTER_OP("Fusedopt>LARS")
     .Attr("N: int >= 0")
     .Attr("T: {float, double, half, bfloat16} = DT_FLOAT")
     .Attr("positions: list(int) = []")
+    .Doc(docs::kLars)
     .SetShapeFn(LarsShapes);
 
 }  // namespace

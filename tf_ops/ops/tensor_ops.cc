@@ -5,6 +5,7 @@
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/shape_inference.h"
 #include "tf_ops/core/norm_ops.h"
+#include "tf_ops/ops/docs.h"
 
 namespace fusedopt {
 namespace {
@@ -45,6 +46,7 @@ REGISTER_OP("Fusedopt>VectorNorm")
     .Attr("dtype: {float, double, half, bfloat16} = DT_FLOAT")
     .Attr("axis: list(int) = []")
     .Attr("keepdims: bool = false")
+    .Doc(docs::kVectorNorm)
     .SetShapeFn(VectorNormShape);
 
 REGISTER_OP("Fusedopt>ForeachNorm")
@@ -54,6 +56,7 @@ REGISTER_OP("Fusedopt>ForeachNorm")
     .Attr("T: list({float, double, half, bfloat16}) >= 0")
     .Attr("dtype: {float, double, half, bfloat16} = DT_FLOAT")
     .Attr("positions: list(int) = []")
+    .Doc(docs::kForeachNorm)
     .SetShapeFn(ForeachNormShape);
 
 REGISTER_OP("Fusedopt>ForeachZero")
@@ -62,6 +65,7 @@ REGISTER_OP("Fusedopt>ForeachZero")
     .Attr("positions: list(int) = []")
     .Attr("check_only: bool = false")
     .SetIsStateful()
+    .Doc(docs::kForeachZero)
     .SetShapeFn(shapes::NoOutputs);
 
 REGISTER_OP("Fusedopt>Coalesce")
@@ -73,6 +77,7 @@ REGISTER_OP("Fusedopt>Coalesce")
     .Output("sums: T")
     .Attr("T: {float, double, half, bfloat16}")
     .Attr("position: int = 0")
+    .Doc(docs::kCoalesce)
     .SetShapeFn([](shapes::InferenceContext* c) {
       for (const int k : {0, 1}) c->set_output(k, c->input(k));
       return absl::OkStatus();

@@ -1,0 +1,121 @@
+// What TensorFlow makes the generated wrappers' docstrings from: a summary line, a description, and
+// then `name: text` for each input, attr and output.
+#ifndef FUSEDOPT_TF_OPS_OPS_DOCS_H_
+#define FUSEDOPT_TF_OPS_OPS_DOCS_H_
+
+#include <string>
+
+namespace fusedopt::docs {
+
+inline const std::string kPositions = R"(
+positions: If the caller split a longer list, each tensor's index in it. Errors quote these, and
+  an input with more than one value holds that whole list's.)";
+
+inline const std::string kCheckOnly = R"(
+check_only: Whether to validate everything and write nothing.)";
+
+inline const std::string kStep = R"(
+Each number has shape `[]`, or `[N]` for one value per variable. An optional input is a list that
+is empty when it is not wanted. Bad input changes no variable.
+
+var: The weights' handles.
+average: Optional. The handles of the weights' moving averages.
+remainder: Optional. The handles of int16 variables that extend bfloat16 weights to float32.
+grad: The gradients, which are never written.
+indices: Optional. For each gradient, its rows as `Fusedopt>Coalesce` sorts them, or a scalar if it
+  is dense.
+lr: The learning rate.
+grad_scale: Optional. It divides the gradients.
+clip_factor: Optional. It multiplies the unscaled gradients.
+clip_value: Optional. Each element of theirs is then kept within plus and minus this.
+ema_momentum: Optional. The averages' decay rate.
+seed: Optional. With it, 16-bit results are rounded stochastically. Give each variable its own.
+found_inf: Optional. If it is true, nothing changes.
+Tslot: The slots' dtype.
+applied: Whether the step was taken.)" +
+                                 kCheckOnly + kPositions;
+
+inline const std::string kAdam = kStep + R"(
+m: The first moments' handles.
+v: The second moments' handles.
+vhat: Optional. The handles of the second moments' running maxima, for AMSGrad.
+beta1: The first moment's decay rate, in [0, 1).
+beta2: The second moment's decay rate, in [0, 1).
+epsilon: Added to the root of the second moment.
+maximize: Whether to follow the gradient up.
+lazy: Whether to leave alone the rows that a sparse gradient lacks.
+use_nesterov: Whether to step along `beta1 * m + (1 - beta1) * grad`, with the new `m`.
+epsilon_mode: "keras" adds `epsilon` before the root's bias correction, and "torch" after.)";
+
+inline const std::string kTrust = R"(
+weight_decay: L2 decay: this times the weight is added to the gradient.
+trust_coefficient: Scales the trust ratio, which is 1 where either norm is 0.
+epsilon: Added to the trust ratio's denominator.)";
+
+inline const std::string kFusedAdamW =
+    "Applies one AdamW step to a list of variables, in place.\n" + kAdam + R"(
+step: This update's number, from 1. The caller increments it.
+weight_decay: Decoupled decay: each step takes `lr * weight_decay` of the weight.)";
+
+inline const std::string kApplyAdam =
+    "Applies one Adam step to a list of variables, in place.\n" + kAdam + R"(
+step: This update's number, from 1. Give either it or the two powers.
+beta1_power: `beta1` to the power of this update's number.
+beta2_power: The same for `beta2`.
+weight_decay: L2 decay: this times the weight is added to the gradient.)";
+
+inline const std::string kApplyLars =
+    "Applies one LARS step to a list of variables, in place.\n" + kStep + kTrust + R"(
+accum: The velocities' handles.
+step: Optional. This update's number, from 1, which only `seed` needs.
+momentum: The velocity's decay rate, in [0, 1].
+adapt: Where it is false, the trust ratio is 1.
+use_nesterov: Whether to use Nesterov momentum.
+clip_trust: Whether to replace the ratio with `min(ratio / lr, 1)`.
+lars_variant: Whose definition to follow. See `fusedopt.LARS`.)";
+
+inline const std::string kLars =
+    R"(Returns each gradient with L2 decay added, times its trust ratio.
+
+Each number has shape `[]`, or `[N]` for one value per tensor.
+
+weights: The weights' values.
+grads: Their gradients.
+output: The scaled gradients.)" +
+    kTrust + kPositions;
+
+inline const std::string kOrder = R"(
+ord: The order: any real number, or an infinity.
+dtype: The result's, which may not be narrower than the input's.)";
+
+inline const std::string kVectorNorm = R"(Returns `sum(abs(x) ** ord) ** (1 / ord)` over some axes.
+
+x: The tensor.
+axis: The axes, which are taken together as one vector. An empty list means all.
+keepdims: Whether those axes stay, with size 1.
+norm: The norms.)" + kOrder;
+
+inline const std::string kForeachNorm = R"(Returns the vector norm of each tensor of a list.
+
+tensors: The tensors, whose dtypes may differ.
+norms: A vector with one element for each.)" +
+                                        kOrder + kPositions;
+
+inline const std::string kForeachZero = R"(Sets every element of each variable to 0, in place.
+
+variables: The variables' handles.)" + kCheckOnly +
+                                        kPositions;
+
+inline const std::string kCoalesce = R"(Sorts a sparse gradient's rows, and sums the repeated ones.
+
+indices: Each row's index.
+values: The rows.
+limit: The variable's number of rows. Every index must be below it.
+used: How many of the rows count. The rest are padding.
+position: The gradient's place in its list, which errors quote.
+sorted: The indices in order.
+sums: For each index, its rows' sum and then zeros.)";
+
+}  // namespace fusedopt::docs
+
+#endif  // FUSEDOPT_TF_OPS_OPS_DOCS_H_
