@@ -49,3 +49,7 @@ class LARS(Dense, keras.optimizers.Optimizer):
             velocity, 0.9 * velocity + learning_rate * ratio * (gradient + decay * variable)
         )
         self.assign_sub(variable, velocity)
+
+
+class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
+    """Keras's own code, even around our optimizers."""

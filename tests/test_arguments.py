@@ -98,7 +98,6 @@ REFUSED = [
         TypeError,
         r"`grads\[1\]` has dtype float32, but must be float64",
     ),
-    (at("grads", 2, None), TypeError, r"`grads\[2\]` must be a tensor.*NoneType"),
     (at("grads", 2, "1"), TypeError, r"`grads\[2\]` must be a tensor"),
     (at("grads", 2, 1j), TypeError, r"`grads\[2\]` must be a tensor"),
     (at("grads", 0, [[1.0], [1.0, 2.0]]), TypeError, r"`grads\[0\]` must be a tensor"),
@@ -217,3 +216,30 @@ def test_an_uninitialized_variable_stops_every_op(wrap):
     with pytest.raises(tf.errors.FailedPreconditionError, match=r"v\[1\] is not an initialized"):
         wrap(lambda: ops.fused_adamw(**given | at("exp_avg_sqs", 1, empty)(given)))()
     assert state(given) == before
+
+
+@pytest.mark.parametrize("name", ["fused_adamw", "apply_adam", "apply_lars"])
+def test_a_variable_whose_gradient_is_none_is_left_alone(name, wrap):
+    def result(grads, rates):
+        w, m, v = (variables(arrays(0, shapes=len(grads) * [(2,)])[:1] * len(grads)) for _ in "wmv")
+        calls = {
+            "fused_adamw": lambda: ops.fused_adamw(w, grads, m, v, step=1, lr=rates, beta2=0.0),
+            "apply_adam": lambda: ops.apply_adam(w, m, v, 0.9, 0.0, rates, 0.9, 0.0, 0.1, grads),
+            "apply_lars": lambda: ops.apply_lars(w, grads, m, lr=rates),
+        }
+        return bool(wrap(calls[name])()), [snapshot(one) for one in zip(w, m, v, strict=True)]
+
+    (taken, [untouched]), (_, [updated]) = result([None], 0.25), result([tf.ones([2])], 0.5)
+    assert not taken and untouched == 3 * [arrays(0, shapes=[(2,)])[0].tobytes()] != updated
+    assert result([None, tf.ones([2])], [0.25, 0.5]) == (True, [untouched, updated])
+
+
+def test_a_missing_gradient_has_a_norm_of_zero():
+    norms = ops.foreach_norm([None, tf.constant([3.0, 4.0], "float16")])
+    assert (norms.dtype, norms.numpy().tolist()) == (tf.float16, [0, 5])
+
+
+def test_a_shape_error_names_the_variable_and_its_position():
+    w, m = [tf.Variable([1.0], name=name) for name in ("a", "b")], variables([[0.0], [0.0]])
+    with pytest.raises(ValueError, match=r"the variable `b:0` at `params\[1\]` has shape \(1,\)"):
+        ops.apply_lars(w, [None, [1.0, 1.0]], m, lr=1.0)

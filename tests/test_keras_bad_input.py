@@ -67,7 +67,10 @@ def built(optimizer):
         (lambda g, w: (g, w[:1]), "`grads` has length 2"),
         (lambda g, w: ([], w), "`grads` has length 0"),
         (lambda g, w: (g[:1], None), "`grads` has length 1"),
-        (lambda g, w: ([g[0], 1.0], w), r"`grads\[1\]` has shape \(\), but `w1` has shape \(4,\)"),
+        (
+            lambda g, w: ([g[0], 1.0], w),
+            r"`grads\[1\]` has shape \(\), but the variable `w1` at `trainable_variables\[1\]` has",
+        ),
         (lambda g, w: ([g[0], tf.range(4)], w), r"`grads\[1\]` has dtype int32"),
         (lambda g, w: ([*g, g[0]], [*w, w[0].value]), r"\[0\]` and `trainable_variables\[2\]` are"),
         (lambda g, w: (g, [w[0], g[1]]), r"`trainable_variables\[1\]` must be a tf.Variable"),
@@ -114,7 +117,7 @@ def test_a_shape_seen_only_at_run_time_is_not_broadcast(steps):
     before = snapshot(w, optimizer.variables)
     spec = tf.TensorSpec([None], "float64")
     step = tf.function(lambda grad: optimizer.apply([grads[0], grad], w), [spec])
-    with pytest.raises(tf.errors.InvalidArgumentError, match=r"grad\[1\] has shape \[1\]"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"`grads\[1\]` has shape\W+1\W.*`w1`"):
         step(np.ones(1))
     assert snapshot(w, optimizer.variables) == before
 
@@ -127,3 +130,22 @@ def test_a_refused_build_leaves_the_optimizer_unbuilt(cls):
     with pytest.raises(ValueError, match="same variable"):
         optimizer.build([w, w])
     assert (optimizer.built, len(optimizer.variables)) == (False, 2)
+
+
+@pytest.mark.parametrize("inner", [fusedopt.AdamW, keras.optimizers.AdamW])
+def test_the_wrapper_validates_before_it_builds(inner):
+    optimizer, w = fusedopt.LossScaleOptimizer(inner()), keras.Variable([1.0])
+    with pytest.raises(ValueError, match="same variable"):
+        optimizer.build([w, w])
+    with pytest.raises(ValueError, match=r"`grads\[0\]` has shape"):
+        optimizer.apply([tf.ones([2])], [w])
+    with pytest.raises(ValueError, match="`grads` has length 2"):
+        optimizer.apply([tf.ones([1])] * 2, [w])
+    assert (optimizer.built, len(optimizer.variables)) == (False, 4)
+
+
+def test_the_wrapper_stays_unbuilt_if_the_inner_optimizer_refuses():
+    optimizer = fusedopt.LossScaleOptimizer(fusedopt.Adam(state_dtype="bfloat16"))
+    with pytest.raises(TypeError, match="`state_dtype`"):
+        optimizer.build([tf.Variable(np.float64(1))])
+    assert (optimizer.built, len(optimizer.variables)) == (False, 4)

@@ -78,7 +78,7 @@ def test_dynamic_loss_scaling_follows_stock_keras(inner, arguments, wrap):
     expected = result(keras.optimizers, stock, lambda step: step)
     assert_close(result(fusedopt, inner, wrap), expected, 1e-5)
     if inner is fusedopt and not arguments:
-        assert_close(result(keras.optimizers, fusedopt, wrap), expected, 1e-5)
+        assert_close(result(stock, fusedopt, wrap), expected, 1e-5)
 
 
 @pytest.mark.filterwarnings("ignore:Gradients do not exist")

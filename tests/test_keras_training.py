@@ -141,9 +141,11 @@ def test_keras_still_calls_the_private_hooks(monkeypatch):
     calls = []
     for hook in hooks:
         monkeypatch.setattr(fusedopt.AdamW, hook, lambda *_, hook=hook: calls.append(hook))
-    w, optimizer = tf.Variable(1.0), fusedopt.AdamW(gradient_accumulation_steps=2, use_ema=True)
+    w, optimizer = (
+        tf.Variable(1.0),
+        fusedopt.AdamW(gradient_accumulation_steps=2, use_ema=True, ema_overwrite_frequency=1),
+    )
     optimizer.apply([1.0], [w])
     calls.clear()
     optimizer.apply([1.0], [w])
-    optimizer.finalize_variable_values([w])
     assert (calls, w.numpy()) == (hooks, 1.0)

@@ -76,3 +76,30 @@ def test_a_norms_error_names_its_place_in_the_whole_list(device):
     else:
         with pytest.raises(tf.errors.InvalidArgumentError, match=r"tensors\[11\] has shape"):
             ops.foreach_norm(tensors, -1)
+
+
+@pytest.mark.usefixtures("in_threes")
+@pytest.mark.parametrize("route", ["eager", "captured", "argument"])
+@pytest.mark.parametrize("twice", ["weight", "slot"])
+def test_a_variable_that_comes_twice_under_another_handle_is_caught(route, twice):
+    start = arrays(0, shapes=SHAPES)
+    w, velocities = variables(start), zeros_like(start)
+    original = w[0] if twice == "weight" else velocities[0]
+    alias = BaseResourceVariable(handle=tf.identity(original.handle), shape=[3], dtype="float32")
+
+    def step(last):
+        ops.apply_lars([*w[:10], last], start, velocities, lr=1.0)
+
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"\[(0|10)\] are the same variable"):
+        if route == "argument":
+            tf.function(step).get_concrete_function(w[10])(original)
+        else:
+            (step if route == "eager" else tf.function(lambda _: step(alias)))(alias)
+    assert snapshot(w) == [x.tobytes() for x in start]
+
+
+@pytest.mark.usefixtures("in_threes")
+def test_a_cut_list_may_be_a_functions_argument(wrap):
+    w, velocities = variables(np.zeros([11, 3], "float32")), zeros_like(arrays(0, shapes=SHAPES))
+    wrap(lambda w: ops.apply_lars(w, 11 * [tf.ones([3])], velocities, lr=1.0))(w)
+    assert_close(w, np.full([11, 3], -1), 0)

@@ -278,3 +278,14 @@ def test_the_gradient_has_a_gradient(order):
         lambda x: gradient(lambda x: ops.vector_norm(x, order), x), [tf.constant(x)], delta=1e-6
     )
     np.testing.assert_allclose(exact[0], numeric[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("order", [2, 3, INF])
+@pytest.mark.parametrize(("rank", "axis"), [(6, (0, 2, 4)), (9, (-1, 1, 3, 5))])
+def test_the_gradient_takes_any_number_of_alternating_axes(order, rank, axis, wrap):
+    [x] = arrays(0, "float64", [(3, *(rank - 1) * [2])])
+    norms = reference(x, order, axis, keepdims=True)
+    slopes = np.sign(x) * (np.abs(x) == norms if order == INF else np.abs(x / norms) ** (order - 1))
+    expected = slopes * np.arange(1, norms.size + 1).reshape(norms.shape)
+    ours = wrap(lambda x: gradient(lambda x: ops.vector_norm(x, order, axis), x))(tf.constant(x))
+    np.testing.assert_allclose(ours, expected, rtol=1e-12)

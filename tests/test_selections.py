@@ -128,7 +128,7 @@ def test_layer_adaptation_follows_weight_decay_until_it_is_set(adaptation, adapt
     ("call", "message"),
     [
         (lambda o: o.scale_learning_rate(-1, var_names=["a"]), "`factor` is -1"),
-        (lambda o: o.scale_learning_rate(tf.Variable(1.0), var_names=["a"]), "`factor` must be"),
+        (lambda o: o.scale_learning_rate(lambda: 1.0, var_names=["a"]), "`factor` must be"),
         (lambda o: o.scale_learning_rate(0.5), "needs `var_list` or `var_names`"),
         (lambda o: o.exclude_from_weight_decay(["bias"]), r"`var_list\[0\]` must be a tf.Variable"),
         (lambda o: o.exclude_from_weight_decay(var_names=[1]), r"`var_names\[0\]` must be a str"),
@@ -279,3 +279,60 @@ def test_a_saved_variable_that_could_be_either_of_two_is_an_error():
     optimizer.exclude_from_weight_decay(w[:1])
     with pytest.raises(ValueError, match="could be any of 2"):
         through_json(optimizer).build(w)
+
+
+@pytest.mark.parametrize(
+    "select",
+    [
+        lambda o, frozen: o.scale_learning_rate(0.1, var_list=frozen.trainable_weights),
+        lambda o, frozen: o.exclude_from_weight_decay(var_names=[]),
+        lambda o, frozen: o.exclude_from_layer_adaptation([]),
+        lambda o, frozen: (o.scale_learning_rate(0.1, frozen), o.build([tf.Variable(1.0)])),
+        lambda o, frozen: (o.scale_learning_rate(0.1, frozen.weights), o.build([tf.Variable(1.0)])),
+    ],
+)
+def test_a_selection_that_picks_nothing_warns_at_the_users_line(select):
+    frozen = sequential()
+    frozen.trainable = False
+    with pytest.warns(UserWarning, match="selects nothing") as caught:
+        select(fusedopt.LARS(), frozen)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_a_warning_from_inside_fit_points_at_the_users_line():
+    model, optimizer = sequential(), adamw()
+    optimizer.exclude_from_weight_decay(var_names=["gamma"])
+    model.compile(optimizer, "mse", jit_compile=False)
+    with pytest.warns(UserWarning, match="matches no variable") as caught:
+        model.fit(np.ones([1, 2]), np.ones([1, 2]), verbose=0)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.parametrize("copy", [lambda optimizer: optimizer, through_json])
+def test_a_layer_selects_its_weights_though_it_is_frozen_or_unbuilt(copy):
+    base, head, optimizer = sequential(), keras.layers.Dense(1, name="top"), adamw()
+    base.trainable = False
+    optimizer.scale_learning_rate(0.5, base)
+    optimizer.exclude_from_weight_decay([head, base.weights[0]])
+    base.trainable = True
+    model = keras.Sequential([keras.Input((2,)), base, keras.layers.Dense(2, name="middle"), head])
+    assert decay_rates(copy(optimizer), model.weights) == [0, 0.5, 0.5, 0.5, 1, 1, 0, 0]
+
+
+@pytest.mark.parametrize("variable", [tf.Variable, keras.Variable])
+def test_a_variable_factor_unfreezes_a_layer_in_a_traced_step(variable, wrap, tmp_path):
+    w, optimizer, factor = [tf.Variable(1.0), tf.Variable(1.0)], adamw(), variable(0.0)
+    optimizer.scale_learning_rate(factor, w[:1])
+    optimizer.scale_learning_rate(0.5, w)
+    step = wrap(lambda: optimizer.apply([0.0, 0.0], w))
+    step()
+    factor.assign(4.0)
+    step()
+    assert [x.numpy() for x in w] == [0.5, 0.875**2]
+
+    clone = through_json(optimizer)
+    assert decay_rates(clone, w) == [2, 0.5]
+    factor.assign(2.0)
+    path = tf.train.Checkpoint(optimizer=optimizer).write(tmp_path / "state")
+    tf.train.Checkpoint(optimizer=clone).read(path).assert_consumed()
+    assert clone.learning_rate_factors[0].numpy() == 2

@@ -1,22 +1,23 @@
 """The same optimizers for tf-keras, which is `tf.keras` under `TF_USE_LEGACY_KERAS=1`.
 
-Every use of its private hooks is in this file. Clipping, loss scaling, EMA and the sum over
-replicas stay its own.
+Every use of its private hooks is in this file. Loss scaling and EMA stay its own.
 """
 
-from collections.abc import Iterable
-from typing import Any, ClassVar
+import inspect
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import tensorflow as tf
 import tf_keras
 
-from fusedopt import optimizers
+from fusedopt._interrupts import uninterrupted
 from fusedopt.ops import lists, scalars, sparse
 from fusedopt.ops.adam_ops import EpsilonMode
-from fusedopt.optimizers import distribution, fused, hyperparameters
-from fusedopt.optimizers.adam import AdamRule
+from fusedopt.optimizers import clipping, distribution, fused, hyperparameters, settings
+from fusedopt.optimizers.adam import ADAMW_OPTIONS, AdamRule
 from fusedopt.optimizers.lars import LarsRule
 from fusedopt.optimizers.precision import Precision
+from fusedopt.optimizers.state import State
 
 __all__ = ["LARS", "Adam", "AdamW"]
 
@@ -36,8 +37,10 @@ class _Adapter(fused.Fused, tf_keras.optimizers.Optimizer):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         precision = Precision.take(kwargs)
-        super().__init__(*args, **kwargs)
-        self._fused = fused.State(precision)
+        arguments = inspect.signature(super().__init__).bind(*args, **kwargs).arguments
+        arguments |= arguments.pop("kwargs", {})
+        super().__init__(**self._checked_arguments(arguments))
+        self._fused = State(precision)
 
     def _build_learning_rate(self, learning_rate: Any) -> Any:
         rate = hyperparameters.checked("learning_rate", learning_rate, scalars.NON_NEGATIVE)
@@ -45,7 +48,7 @@ class _Adapter(fused.Fused, tf_keras.optimizers.Optimizer):
 
     def build(self, var_list: Iterable[tf.Variable]) -> None:
         """Creates the slots, and settles which variables each exclusion and factor holds."""
-        if self._fused.unbuilt_count is None:
+        if not self._fused.is_built:
             variables = lists.as_list("var_list", var_list)
             if self.use_ema and any(variable.dtype.size == 2 for variable in variables):
                 raise ValueError(
@@ -54,29 +57,36 @@ class _Adapter(fused.Fused, tf_keras.optimizers.Optimizer):
             variables = self._begin_build(variables)
             super().build(variables)
             self._add_remainders(variables)
+            # Its first step blends with the average, and the weights may change before that.
+            self._fused.unstarted = 0, []
 
     def add_variable_from_reference(
         self, model_variable: tf.Variable, variable_name: str, *args: Any, **kwargs: Any
     ) -> tf.Variable:
         """As in tf-keras, except that slots have `state_dtype`, by default at least float32."""
         if variable_name not in _SLOT_NAMES:
-            return super().add_variable_from_reference(
+            made = super().add_variable_from_reference(
                 model_variable, variable_name, *args, **kwargs
             )
+            if variable_name == "average":
+                self._keep("average", model_variable, made)
+            return made
         dtype = self._fused.precision.slot_dtype(model_variable)
         slot = self._add_like(model_variable, variable_name, dtype)
-        slots = self._fused.slots.setdefault(_SLOT_NAMES[variable_name], {})
-        slots[self._position(model_variable)] = slot
+        self._keep(_SLOT_NAMES[variable_name], model_variable, slot)
         return slot
 
     def _add_like(self, variable: tf.Variable, name: str, dtype: str) -> tf.Variable:
+        shape = lists.shape_of(variable)
         with (
+            tf.init_scope(),
             tf.distribute.get_strategy().extended.colocate_vars_with(variable),
-            distribution.local_zeros(variable.shape, dtype),
+            distribution.local_zeros(shape, dtype),
         ):
-            return self.add_variable(variable.shape, dtype, name=f"{name}/{variable._shared_name}")
+            return self.add_variable(shape, dtype, name=f"{name}/{variable._shared_name}")
 
     @tf.autograph.experimental.do_not_convert
+    @uninterrupted()
     def apply_gradients(
         self, grads_and_vars: Iterable[tuple[Any, tf.Variable]], *args: Any, **kwargs: Any
     ) -> Any:
@@ -84,11 +94,13 @@ class _Adapter(fused.Fused, tf_keras.optimizers.Optimizer):
         pairs = list(grads_and_vars)
         variables = [variable for _, variable in pairs]
         grads = fused.checked_gradients([grad for grad, _ in pairs], variables, "variables")
-        limits = self.clipnorm, self.clipvalue, self.global_clipnorm
-        if any(limits) or distribution.is_replicated():
-            # tf-keras would clip and sum in 16 bits.
-            grads = [g if g is None else sparse.cast(g, lists.real_dtype(g.dtype)) for g in grads]
         return super().apply_gradients(list(zip(grads, variables, strict=True)), *args, **kwargs)
+
+    def aggregate_gradients(self, grads_and_vars: Iterable[tuple[Any, tf.Variable]]) -> Any:
+        """Sums the gradients over the replicas, whatever their dtypes."""
+        pairs = list(grads_and_vars)
+        sums = iter(distribution.summed([grad for grad, _ in pairs if grad is not None]))
+        return [(grad if grad is None else next(sums), variable) for grad, variable in pairs]
 
     def _clip_gradients(self, grads: Iterable[Any]) -> Any:
         # The sum over replicas has joined their slices.
@@ -96,7 +108,7 @@ class _Adapter(fused.Fused, tf_keras.optimizers.Optimizer):
             sparse.coalesce(i, g, g.dense_shape) if isinstance(g, tf.IndexedSlices) else g
             for i, g in enumerate(grads)
         ]
-        return super()._clip_gradients(grads)
+        return clipping.plan(self, grads, None, unscaled=True).applied_to(grads)
 
     def _deduplicate_sparse_grad(self, grads: Any) -> Any:
         return grads
@@ -111,6 +123,11 @@ class _Adapter(fused.Fused, tf_keras.optimizers.Optimizer):
         with tf.control_dependencies([applied]):
             self._iterations.value()
         return super()._internal_apply_gradients(grads_and_vars)
+
+    def _take_averages(self, positions: Sequence[int]) -> None:
+        self._overwrite_model_variables_with_average_value(
+            [self._fused.weights[i] for i in positions]
+        )
 
     def _done_by_the_op(self, *args: Any) -> None:
         pass
@@ -149,15 +166,26 @@ class FusedAdam(AdamRule, _Adapter, tf_keras.optimizers.Adam):
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        mode = "torch" if self.adaptive_epsilon else epsilon_mode
-        self._set_options(use_nesterov, maximize, mode, lazy, decoupled_weight_decay)
+        is_adaptive = self.adaptive_epsilon
+        self._set_options(use_nesterov, maximize, epsilon_mode, lazy, decoupled_weight_decay)
+        if is_adaptive:
+            self.adaptive_epsilon = True
+
+    @property
+    def adaptive_epsilon(self) -> bool:
+        """tf-keras's name for `epsilon_mode="torch"`."""
+        return self.epsilon_mode == "torch"
+
+    @adaptive_epsilon.setter
+    def adaptive_epsilon(self, value: Any) -> None:
+        self.epsilon_mode = "torch" if settings.switch("adaptive_epsilon", value) else "keras"
 
 
 @_register
 class FusedAdamW(AdamRule, _Adapter, tf_keras.optimizers.AdamW):
     """A fused drop-in for tf-keras's AdamW. Its new arguments are those of `fusedopt.AdamW`."""
 
-    OPTIONS: ClassVar[tuple[str, ...]] = optimizers.AdamW.OPTIONS
+    OPTIONS = ADAMW_OPTIONS
 
     def __init__(
         self,

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import stock
 import tensorflow as tf
+from kits import each_kit, each_rule, step
 from support import arrays, assert_close, mirrored, run_python, snapshot, variables
 
 SETTINGS = {"AdamW": {"epsilon": 0.1}, "LARS": {"trust_coefficient": 0.1}}
@@ -181,6 +182,74 @@ def test_a_skipped_step_does_not_average_equal_replicas():
     before = copies(w)
     mirrored().run(lambda: optimizer.apply([[np.inf], [1.0]], w))
     assert copies(w) == before
+
+
+@each_kit
+def test_a_plain_compile_is_safe_when_only_the_second_replica_overflows(kit):
+    kit.keras.mixed_precision.set_global_policy("mixed_float16")
+    try:
+        with mirrored().scope():
+            layer = kit.keras.layers.Dense(1, use_bias=False, kernel_initializer="ones")
+            model = kit.keras.Sequential([kit.keras.Input((1,)), layer])
+            model.compile(kit.cls(0.1), "mse")
+    finally:
+        kit.keras.mixed_precision.set_global_policy("float32")
+    data = np.array([[0.1], [100]]), np.zeros([2, 1])
+    model.fit(*data, batch_size=2, shuffle=False, verbose=0)
+    assert model.get_weights() == [1]
+    # The scale comes down, so the run does not stand still either.
+    model.fit(*data, batch_size=2, epochs=20, shuffle=False, verbose=0)
+    assert 0 < model.get_weights()[0] < 1
+
+
+def test_a_subclass_of_keras_wrapper_skips_for_either_replica_too():
+    ours, scale, _ = run_scaled(mirrored(), fusedopt, wrappers=stock)
+    assert_close(ours, without_the_bad_steps(), 1e-5)
+    assert scale.numpy() == 16
+
+
+def test_keras_wrapper_becomes_ours_only_around_our_optimizers():
+    wrapper = keras.optimizers.LossScaleOptimizer
+    assert type(wrapper(keras.optimizers.Adam())) is wrapper
+    assert type(wrapper(inner_optimizer=fusedopt.LARS())) is fusedopt.LossScaleOptimizer
+    if hasattr(keras.optimizers, "MultiOptimizer"):
+        both = keras.optimizers.OptimizerMap(keras.optimizers.SGD(), {"head": fusedopt.Adam()})
+        assert type(wrapper(keras.optimizers.MultiOptimizer(both))) is fusedopt.LossScaleOptimizer
+
+
+DTYPES = ["float32", "bfloat16", "float64", "float16"]
+
+
+def mixed_step(kit, strategy):
+    with strategy.scope():
+        w = [kit.variable(tf.ones([3], dtype), dtype=dtype) for dtype in DTYPES]
+        optimizer = kit.cls(0.25, epsilon=0.5)
+        optimizer.build(w)
+
+    def train():
+        share = 2 / strategy.num_replicas_in_sync
+        step(optimizer, [tf.fill([3], tf.constant(share, x)) for x in DTYPES], w)
+
+    return w, lambda: strategy.run(train)
+
+
+@each_rule
+@pytest.mark.parametrize("wrap", [tf.function, lambda function: function], ids=["graph", "eager"])
+def test_variables_of_mixed_dtypes_train_as_on_one_device(kit, wrap):
+    results = []
+    for strategy in (mirrored(), tf.distribute.get_strategy()):
+        w, run = mixed_step(kit, strategy)
+        wrap(run)()
+        results.append(snapshot(w))
+    assert results[0] == results[1] != snapshot(tf.ones([3], dtype) for dtype in DTYPES)
+
+
+@each_rule
+def test_nccl_is_given_only_dtypes_that_it_can_reduce(kit):
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"], tf.distribute.NcclAllReduce())
+    graph = tf.function(mixed_step(kit, strategy)[1]).get_concrete_function().graph
+    reduced = {op.get_attr("T") for op in graph.get_operations() if op.type == "NcclAllReduce"}
+    assert reduced == {tf.float32, tf.float64}
 
 
 def test_one_device_strategy_follows_stock_keras():

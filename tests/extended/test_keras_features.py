@@ -47,7 +47,7 @@ def mixed_float16(new):
     return model, new(), {}
 
 
-def overflowing(new, wrappers=keras.optimizers, **arguments):
+def overflowing(new, wrappers=stock, **arguments):
     wrapper = wrappers.LossScaleOptimizer(new(**arguments), 2.0**19, dynamic_growth_steps=2)
     return network(dtype="mixed_float16"), wrapper, {}
 

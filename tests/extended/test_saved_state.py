@@ -3,7 +3,6 @@
 The new process is this file, as a script.
 """
 
-import copy
 import inspect
 import json
 import pathlib
@@ -126,7 +125,6 @@ def test_a_run_may_switch_from_stock_keras_to_ours_and_back(name, dtype, tmp_pat
     assert_close(current.weights, unbroken.weights, 1e-5)
 
 
-@pytest.mark.parametrize("move", [through_weights, through_keras_file])
 @pytest.mark.parametrize(
     ("saved", "built", "message"),
     [
@@ -136,16 +134,12 @@ def test_a_run_may_switch_from_stock_keras_to_ours_and_back(name, dtype, tmp_pat
         (lambda: fusedopt.Adam(), False, r"first call `optimizer.build"),
     ],
 )
-def test_state_that_does_not_fit_is_an_error_and_sets_nothing(
-    saved, built, message, move, tmp_path
-):
+def test_set_weights_refuses_state_that_does_not_fit_and_sets_nothing(saved, built, message):
     source, target = compiled(saved()), compiled(fusedopt.Adam(0.5))
     source.optimizer.apply(source.weights, source.weights)
     if built:
         target.optimizer.build(target.trainable_variables)
     before = snapshot(target.optimizer.variables)
-    with pytest.raises(ValueError, match=message):
-        move(source, target, tmp_path)
     with pytest.raises(ValueError, match=message):
         target.optimizer.set_weights([x.numpy() for x in source.optimizer.variables])
     assert snapshot(target.optimizer.variables) == before
@@ -163,37 +157,18 @@ def test_weights_saved_without_state_or_before_the_first_step_load(tmp_path):
     ]
 
 
-def test_a_model_frozen_after_training_opens_but_does_not_step_as_if_resumed(tmp_path):
+def test_a_trained_model_frozen_inside_another_is_saved_with_it(tmp_path):
     base = fit(compiled(fusedopt.AdamW()))
-    base.layers[0].trainable = False
-    base.save(tmp_path / "base.keras")
-    loaded = keras.models.load_model(tmp_path / "base.keras")
-    with pytest.raises(ValueError, match=r"does not fit.*compile with a new optimizer"):
-        fit(loaded)
-    assert snapshot(loaded.weights) == snapshot(base.weights)
-
     base.trainable = False
     outer = keras.Sequential([keras.Input((3,)), base, keras.layers.Dense(2)])
     outer.compile(fusedopt.AdamW(), "mse", jit_compile=False)
     fit(outer).save(tmp_path / "outer.keras")
-    assert state(fit(keras.models.load_model(tmp_path / "outer.keras"))) == state(fit(outer))
+    with pytest.warns(UserWarning, match=f"`{base.optimizer.name}` does not fit"):
+        loaded = keras.models.load_model(tmp_path / "outer.keras")
+    assert state(fit(loaded)) == state(fit(outer))
 
 
-def test_a_copy_of_an_optimizer_steps_only_if_it_lost_nothing():
-    w, optimizer = [keras.Variable(1.0)], fusedopt.Adam(0.25, epsilon=0.0)
-    optimizer.build(w)
-    copy.deepcopy(optimizer).apply([1.0], w)
-    assert_close(w, [0.75], 1e-6)
-    optimizer.apply([1.0], w)
-    trained = copy.deepcopy(optimizer)
-    with pytest.raises(ValueError, match="does not fit"):
-        trained.apply([1.0], w)
-    trained.set_weights([x.numpy() for x in optimizer.variables])
-    trained.apply([1.0], w)
-    assert_close(w, [0.25], 1e-6)
-
-
-def test_our_wrapper_loads_stocks_state_and_refuses_state_saved_without_one(tmp_path):
+def test_our_wrapper_loads_stocks_state_and_the_reverse(tmp_path):
     def wrapped(module, built=True):
         model = compiled(module.LossScaleOptimizer(module.AdamW(), 8.0, 3))
         return fit(model) if built else model
@@ -203,17 +178,8 @@ def test_our_wrapper_loads_stocks_state_and_refuses_state_saved_without_one(tmp_
     assert state(ours) == state(theirs)
     through_keras_file(fit(ours), theirs, tmp_path)
     assert state(ours) == state(theirs)
-    with pytest.raises(ValueError, match="has 10 variables, but the optimizer has 14"):
-        through_weights(fit(compiled(fusedopt.AdamW())), ours, tmp_path)
-    assert snapshot(ours.optimizer.variables) == snapshot(theirs.optimizer.variables)
     wrapped(fusedopt, built=False).save(tmp_path / "new.keras")
     assert state(fit(keras.models.load_model(tmp_path / "new.keras"))) == state(wrapped(fusedopt))
-
-
-def test_keras_wrapper_only_warns_of_state_saved_without_it(tmp_path):
-    wrapped = compiled(keras.optimizers.LossScaleOptimizer(fusedopt.AdamW()))
-    with pytest.warns(UserWarning, match="Skipping variable loading"):
-        through_weights(fit(compiled(fusedopt.AdamW())), wrapped, tmp_path)
 
 
 SHARED = {"learning_rate": 0.5, "weight_decay": 0.25, "epsilon": 0.125, "name": "mine"}
@@ -254,6 +220,19 @@ def test_a_config_holds_lazy_which_excludes_some_of_those():
     assert all(
         cls.from_config(cls(lazy=True).get_config()).lazy for cls in (fusedopt.Adam, fusedopt.AdamW)
     )
+
+
+def test_a_keras_file_opens_without_fusedopt_if_it_is_not_compiled(tmp_path):
+    model = fit(compiled(fusedopt.AdamW(0.1)))
+    model.save(tmp_path / "model.keras")
+    program = f"""if True:
+        import json, sys, keras, numpy
+        sys.modules["fusedopt"] = None
+        model = keras.models.load_model(sys.argv[1], compile=False)
+        print(json.dumps(model(numpy.array({X.tolist()})).numpy().tolist()))
+    """
+    printed = run_python("-c", program, tmp_path / "model.keras", CUDA_VISIBLE_DEVICES="-1")
+    assert_close([json.loads(printed)], [model(X)], 1e-6)
 
 
 def test_saved_models_train_after_load_op_library_and_an_export_serves_without_it(tmp_path):

@@ -6,6 +6,7 @@ import fusedopt
 import keras
 import numpy as np
 import pytest
+import stock
 import tensorflow as tf
 from support import run_python
 
@@ -41,9 +42,7 @@ IN_COND = pytest.mark.xfail(
     ("make", "copies"),
     [
         (lambda: fusedopt.AdamW(use_ema=True, global_clipnorm=1.0), 0),
-        pytest.param(
-            lambda: keras.optimizers.LossScaleOptimizer(fusedopt.AdamW()), 0, marks=IN_COND
-        ),
+        pytest.param(lambda: stock.LossScaleOptimizer(fusedopt.AdamW()), 0, marks=IN_COND),
         (lambda: fusedopt.LossScaleOptimizer(fusedopt.AdamW(use_ema=True, clipnorm=1.0)), 0),
         # Keras's `cond` copies its four large accumulators, whatever the update is.
         pytest.param(lambda: fusedopt.AdamW(gradient_accumulation_steps=2), 4, marks=IN_COND),

@@ -47,6 +47,7 @@ def fused_adamw(
     Args:
         params: The variables: float32, float64, float16 or bfloat16, in any mix.
         grads: Their gradients, dense or sparse, of the same shapes and dtypes. Never written.
+            A variable whose gradient is None is left alone, with its slots.
         exp_avgs: First moments, of each variable's dtype or, unless that is float64, float32
             or bfloat16.
         exp_avg_sqs: Second moments.
@@ -76,7 +77,7 @@ def fused_adamw(
         "epsilon": scalars.real("eps", eps, n, NON_NEGATIVE),
         **_shared_inputs(n, lr, beta1, beta2, weight_decay),
     }
-    options = adam_options(maximize, use_nesterov, epsilon_mode, lazy)
+    options = _options(maximize, use_nesterov, epsilon_mode, lazy)
     return dispatch.run(raw_ops.fusedopt_fused_adam_w, operands, _SLOTS, inputs, **options)
 
 
@@ -123,6 +124,7 @@ def apply_adam(
         beta2: The second moment's decay rate, in [0, 1).
         epsilon: Added to the root of the second moment.
         grad: The gradients, of the variables' shapes and dtypes. Never written.
+            A variable whose gradient is None is left alone, with its slots.
         use_nesterov: Whether to step along `beta1 * m + (1 - beta1) * grad`, with the new `m`.
         step: This update's number, from 1, in place of the two powers.
         vhat: Running maxima of the second moments. Giving them means AMSGrad.
@@ -152,7 +154,7 @@ def apply_adam(
         "epsilon": scalars.real("epsilon", epsilon, n, NON_NEGATIVE),
         **_shared_inputs(n, lr, beta1, beta2, weight_decay),
     }
-    options = adam_options(maximize, use_nesterov, epsilon_mode, lazy)
+    options = _options(maximize, use_nesterov, epsilon_mode, lazy)
     return dispatch.run(raw_ops.fusedopt_apply_adam, operands, _SLOTS, inputs, **options)
 
 
@@ -167,9 +169,7 @@ def _shared_inputs(
     }
 
 
-def adam_options(
-    maximize: bool, use_nesterov: bool, epsilon_mode: str, lazy: bool
-) -> dict[str, Any]:
+def _options(maximize: bool, use_nesterov: bool, epsilon_mode: str, lazy: bool) -> dict[str, Any]:
     """Returns the attrs of both ops, checked."""
     return {
         "lazy": scalars.flag("lazy", lazy),

@@ -29,9 +29,9 @@ def run(
         **attrs: The op's own attrs.
 
     Returns:
-        Whether the step was taken. It was not if the list is empty.
+        Whether the step was taken. It was not if there is no gradient.
     """
-    if not operands.weights:
+    if all(grad is None for grad in operands.grads):
         return tf.constant(False)
     if attrs.get("lazy") and operands.averages:
         raise ValueError("`lazy` cannot be used with `averages`, whose every row moves.")
@@ -41,8 +41,9 @@ def run(
     weights = [weight.handle for weight in operands.weights]
     groups = collections.defaultdict(list)
     for i, (handle, grad) in enumerate(zip(weights, operands.grads, strict=True)):
-        has_master = operands.remainders[i] is not None
-        groups[handle.device, grad.dtype, operands.slots[0][i].dtype, has_master].append(i)
+        if grad is not None:
+            has_master = operands.remainders[i] is not None
+            groups[handle.device, grad.dtype, operands.slots[0][i].dtype, has_master].append(i)
 
     shares = batches.of_groups(groups)
     calls = []
@@ -56,11 +57,12 @@ def run(
         call["remainder"] = [operands.remainders[i].handle for i in positions if has_master]
         call.update(_gradients([operands.grads[i] for i in positions]))
         call.update(attrs, Tslot=slot_dtype, **inputs, **operands.inputs)
-        if len(shares) > 1:
+        if len(positions) < len(operands):
             # Each op gets the whole list's values, so that on a GPU one bad value skips them all.
             call["positions"] = positions
         calls.append(call)
-    return functools.reduce(tf.logical_and, batches.all_or_none(op, calls))
+    handle_inputs = ["var", *slot_names, "average", "remainder"]
+    return functools.reduce(tf.logical_and, batches.all_or_none(op, calls, handle_inputs))
 
 
 def _gradients(grads: list[tf.Tensor | sparse.Coalesced]) -> dict[str, list[tf.Tensor]]:

@@ -46,6 +46,7 @@ def apply_lars(
     Args:
         params: The variables: float32, float64, float16 or bfloat16, in any mix.
         grads: Their gradients, dense or sparse, of the same shapes and dtypes. Never written.
+            A variable whose gradient is None is left alone, with its velocity.
         momentums: Their velocities, of each variable's dtype or, unless that is float64, float32
             or bfloat16.
         lr: The learning rate.

@@ -12,7 +12,7 @@ from fusedopt.ops.scalars import real_array
 
 Variable: TypeAlias = tf.Variable | keras.Variable
 Variables: TypeAlias = Variable | Iterable[Variable]
-Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices | tf.Variable | npt.NDArray[Any]
+Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices | tf.Variable | npt.NDArray[Any] | None
 Gradients: TypeAlias = Gradient | Iterable[Gradient]
 Tensor: TypeAlias = tf.Tensor | Variable | npt.ArrayLike
 Tensors: TypeAlias = Iterable[Tensor]
@@ -64,6 +64,18 @@ def unwrap(name: str, variable: Any) -> tf.Variable:
     return value
 
 
+def path_of(variable: Variable) -> str:
+    return str(getattr(variable, "path", variable.name))
+
+
+def shape_of(variable: Variable) -> list[int]:
+    """Returns its present shape, which need not be the one that it was declared with."""
+    if variable.shape.is_fully_defined():
+        return list(variable.shape)
+    with tf.init_scope():
+        return list(variable.numpy().shape)
+
+
 def distinct_variables(
     lists: Mapping[str, list[Any]], dtypes: Collection[tf.DType] = SLOT_DTYPES
 ) -> dict[str, list[tf.Variable]]:
@@ -102,13 +114,14 @@ def gradient(
     position: int,
     grad: Any,
     weight_name: str,
-    weight: tf.Variable,
+    given: Variable | tf.Tensor,
     any_float: bool = False,
 ) -> tf.Tensor | sparse.Coalesced:
-    """Returns `grad`, checked against `weight`. It must have that dtype, unless `any_float`."""
+    """Returns `grad`, checked against the weight `given`, whose dtype it has unless `any_float`."""
     name = f"{list_name}[{position}]"
+    weight = given.value if isinstance(given, keras.Variable) else given
     if isinstance(grad, tf.IndexedSlices):
-        _check_slices(name, grad, weight_name, weight)
+        _check_slices(name, grad, weight_name, given)
         check_dtype(name, grad, weight_name, weight, SLOT_DTYPES if any_float else [weight.dtype])
         static = weight.shape.is_fully_defined()
         shape = tf.constant(list(weight.shape), tf.int64) if static else tf.shape(weight, tf.int64)
@@ -124,7 +137,7 @@ def gradient(
             )
         grad = tf.constant(array.astype(weight.dtype.as_numpy_dtype))
     check_dtype(name, grad, weight_name, weight, SLOT_DTYPES if any_float else [weight.dtype])
-    check_shape(name, grad, weight_name, weight)
+    check_shape(name, grad, weight_name, given)
     return grad
 
 
@@ -144,13 +157,11 @@ def _check_slices(name: str, slices: tf.IndexedSlices, other_name: str, other: A
     if not values.shape.is_compatible_with(indices.shape.concatenate(other.shape[1:])):
         raise ValueError(
             f"`{name}` has indices of shape {indices.shape} and values of shape {values.shape}, "
-            f"but `{other_name}` has shape {other.shape}."
+            f"but {_with_shape(other_name, other)}."
         )
     whole = None if slices.dense_shape is None else tf.get_static_value(slices.dense_shape)
     if whole is not None and not other.shape.is_compatible_with(whole):
-        raise ValueError(
-            f"`{name}` has dense_shape {whole}, but `{other_name}` has shape {other.shape}."
-        )
+        raise ValueError(f"`{name}` has dense_shape {whole}, but {_with_shape(other_name, other)}.")
 
 
 def _check_among(name: str, dtype: tf.DType, allowed: Collection[tf.DType]) -> None:
@@ -161,9 +172,12 @@ def _check_among(name: str, dtype: tf.DType, allowed: Collection[tf.DType]) -> N
 
 def check_shape(name: str, value: Any, other_name: str, other: Any) -> None:
     if not value.shape.is_compatible_with(other.shape):
-        raise ValueError(
-            f"`{name}` has shape {value.shape}, but `{other_name}` has shape {other.shape}."
-        )
+        raise ValueError(f"`{name}` has shape {value.shape}, but {_with_shape(other_name, other)}.")
+
+
+def _with_shape(name: str, value: Any) -> str:
+    which = f"the variable `{path_of(value)}` at " if isinstance(value, Variable) else ""
+    return f"{which}`{name}` has shape {value.shape}"
 
 
 def check_dtype(

@@ -26,6 +26,8 @@ def _foreach_norm_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[tf.Ten
 def _gradient(
     given: tf.Tensor, order: tf.Tensor, axis: list[int], upstream: tf.Tensor
 ) -> tf.Tensor:
+    if len(axis) > 2:
+        return _gradient_by_rows(given, order, axis, upstream)
     # The op's own result may have been rounded to 16 bits, or have overflowed.
     x = tf.cast(given, real_dtype(given.dtype))
     known = tf.get_static_value(order)
@@ -54,6 +56,20 @@ def _gradient(
     slope = _first_that_holds(cases, power)
     upstream = tf.reshape(tf.cast(upstream, x.dtype), _kept_shape(x, axis))
     return tf.cast(upstream * slope, given.dtype)
+
+
+def _gradient_by_rows(
+    given: tf.Tensor, order: tf.Tensor, axis: list[int], upstream: tf.Tensor
+) -> tf.Tensor:
+    """Moves each vector into a row. TensorFlow cannot broadcast over six alternating axes."""
+    reduced = tf.constant(axis) % tf.rank(given)
+    is_reduced = tf.reduce_any(tf.equal(tf.range(tf.rank(given))[:, None], reduced), 1)
+    order_of_axes = tf.argsort(tf.cast(is_reduced, tf.int32), stable=True)
+    moved = tf.transpose(given, order_of_axes)
+    shape = tf.shape(moved, tf.int64)
+    sizes = [tf.reduce_prod(shape[: -len(axis)]), tf.reduce_prod(shape[-len(axis) :])]
+    rows = _gradient(tf.reshape(moved, sizes), order, [1], upstream)
+    return tf.transpose(tf.reshape(rows, shape), tf.math.invert_permutation(order_of_axes))
 
 
 def _first_that_holds(

@@ -48,21 +48,27 @@ def vector_norm(
 
 
 @tf.autograph.experimental.do_not_convert
-def foreach_norm(tensors: lists.Tensors, ord: Scalar = 2, dtype: Any = None) -> tf.Tensor:
+def foreach_norm(
+    tensors: Iterable[lists.Tensor | None], ord: Scalar = 2, dtype: Any = None
+) -> tf.Tensor:
     """Returns a vector of each tensor's `vector_norm`.
 
     >>> print(foreach_norm([tf.constant([3.0, 4.0]), tf.ones([2, 2])]).numpy())
     [5. 2.]
 
     Args:
-        tensors: Of float32, float64, float16 or bfloat16, in any mix.
+        tensors: Of float32, float64, float16 or bfloat16, in any mix. The norm of None, which
+            stands for a missing gradient, is 0.
         ord: As in `vector_norm`.
         dtype: The result's. By default, the narrowest that holds every tensor's.
     """
     given = lists.as_list("tensors", tensors)
-    dense = [lists.float_tensor(f"tensors[{i}]", x) for i, x in enumerate(given)]
+    dense = [
+        x if x is None else lists.float_tensor(f"tensors[{i}]", x) for i, x in enumerate(given)
+    ]
     order = scalars.real("ord", ord, 1, _ORDER)
-    dtype = _result_dtype(dtype, {x.dtype for x in dense})
+    dtype = _result_dtype(dtype, {x.dtype for x in dense if x is not None})
+    dense = [tf.zeros([], dtype) if x is None else x for x in dense]
     norms = [
         raw_ops.fusedopt_foreach_norm([dense[i] for i in share], order, dtype, positions=share)
         for share in batches.cut(range(len(dense)))

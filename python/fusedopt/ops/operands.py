@@ -74,7 +74,7 @@ class Operands:
         variable_lists: The weights, then each kind of slot, keyed by the caller's own argument
             names, which errors quote. One variable may stand for a list of one.
         grads_name: The name of the caller's gradient argument.
-        grads: One gradient per weight.
+        grads: One gradient, or None, per weight.
         extras: The rest.
     """
 
@@ -102,11 +102,13 @@ class Operands:
         self.averages = unwrapped.pop("averages", [])
         self.weights, *self.slots = unwrapped.values()
         self.inputs = extras.inputs(len(self.weights))
-        self.grads = []
+        self.grads: list[Any] = []
         self.remainders: list[Any] = []
         for i, weight in enumerate(self.weights):
-            like = f"{name}[{i}]", weight
-            self.grads.append(lists.gradient(grads_name, i, grads[i], *like))
+            like, grad = (f"{name}[{i}]", weight), grads[i]
+            if grad is not None:
+                grad = lists.gradient(grads_name, i, grad, like[0], given[name][i])
+            self.grads.append(grad)
             lists.check_replicas(*like)
             if self.averages:
                 _check_like(

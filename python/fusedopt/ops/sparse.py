@@ -15,6 +15,17 @@ class Coalesced(tf.IndexedSlices):
     Its values therefore have the norms, the infinities and the clipping of the dense gradient.
     """
 
+    # Keras's `apply` and a subclass's clipping scale gradients so, which plain slices do not allow.
+    def __mul__(self, factor: Any) -> Any:
+        is_scalar = tf.convert_to_tensor(factor).shape.rank == 0
+        return with_values(self, self.values * factor) if is_scalar else dense(self) * factor
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: Any) -> Any:
+        is_scalar = tf.convert_to_tensor(divisor).shape.rank == 0
+        return with_values(self, self.values / divisor) if is_scalar else dense(self) / divisor
+
 
 def coalesce(position: int, slices: tf.IndexedSlices, shape: tf.Tensor) -> Coalesced:
     """`shape` is the variable's. An error names `position` as the gradient's."""

@@ -37,5 +37,5 @@ def foreach_zero(variables: lists.Variables) -> tf.Operation | None:
         {"variables": [handles[i] for i in share], "positions": share}
         for _, share in batches.of_groups(groups)
     ]
-    done = batches.all_or_none(_library.raw_ops.fusedopt_foreach_zero, calls)
+    done = batches.all_or_none(_library.raw_ops.fusedopt_foreach_zero, calls, ["variables"])
     return None if tf.executing_eagerly() or tf.inside_function() else tf.group(done)

@@ -1,22 +1,33 @@
 """Adam and AdamW."""
 
+import functools
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 import keras
 import tensorflow as tf
 
 from fusedopt import ops
 from fusedopt.ops import scalars
-from fusedopt.ops.adam_ops import EpsilonMode, adam_options
+from fusedopt.ops.adam_ops import EpsilonMode
+from fusedopt.optimizers import settings
 from fusedopt.optimizers.base import FusedOptimizer
 from fusedopt.optimizers.fused import Fused, Update
 from fusedopt.optimizers.hyperparameters import Hyperparameter
+
+ADAMW_OPTIONS: Mapping[str, settings.Check] = {
+    "amsgrad": settings.switch,
+    "use_nesterov": scalars.flag,
+    "maximize": scalars.flag,
+    "epsilon_mode": functools.partial(scalars.choice, choices=get_args(EpsilonMode)),
+    "lazy": scalars.flag,
+}
 
 
 class AdamRule(Fused):
     """Adam and AdamW, under either Keras."""
 
+    RULE = "adam"
     SLOTS = ("momentum", "velocity", "velocity_hat")
     HYPERPARAMETERS: ClassVar[Mapping[str, scalars.Range]] = {
         "beta_1": scalars.BELOW_ONE,
@@ -24,15 +35,13 @@ class AdamRule(Fused):
         "epsilon": scalars.NON_NEGATIVE,
         "weight_decay": scalars.NON_NEGATIVE,
     }
-    OPTIONS: ClassVar[tuple[str, ...]] = (
-        "use_nesterov",
-        "maximize",
-        "epsilon_mode",
-        "lazy",
-        "decoupled_weight_decay",
-    )
+    OPTIONS: ClassVar[Mapping[str, settings.Check]] = {
+        **ADAMW_OPTIONS,
+        "decoupled_weight_decay": scalars.flag,
+    }
 
     weight_decay: Hyperparameter | None
+    amsgrad: bool
 
     def _set_options(
         self,
@@ -42,19 +51,21 @@ class AdamRule(Fused):
         lazy: bool,
         decoupled_weight_decay: bool,
     ) -> None:
-        options = adam_options(maximize, use_nesterov, epsilon_mode, lazy)
-        self.lazy = options["lazy"]
-        for name in ("use_ema", "gradient_accumulation_steps"):
-            if self.lazy and getattr(self, name, None):
-                raise ValueError(f"`lazy` cannot be used with `{name}`, which touches every row.")
-        self.use_nesterov = options["use_nesterov"]
-        self.maximize = options["maximize"]
-        self.epsilon_mode = options["epsilon_mode"]
-        self.decoupled_weight_decay = scalars.flag("decoupled_weight_decay", decoupled_weight_decay)
+        self.lazy = lazy
+        self.use_nesterov = use_nesterov
+        self.maximize = maximize
+        self.epsilon_mode = epsilon_mode
+        self.decoupled_weight_decay = decoupled_weight_decay
+
+    def _allows_change(self, name: str, value: Any) -> bool:
+        for other in ("use_ema", "gradient_accumulation_steps"):
+            if all(value if x == name else getattr(self, x, None) for x in ("lazy", other)):
+                raise ValueError(f"`lazy` cannot be used with `{other}`, which touches every row.")
+        return super()._allows_change(name, value)
 
     def fused_update(self, update: Update) -> tf.Tensor:
         m, v = update.slots["momentum"], update.slots["velocity"]
-        vhat = update.slots.get("velocity_hat", ())
+        vhat = update.slots.get("velocity_hat", []) if self.amsgrad else []
         shared = {
             "step": self.iterations + 1,
             "lr": update.values["learning_rate"],
@@ -136,7 +147,7 @@ class Adam(AdamRule, FusedOptimizer, keras.optimizers.Adam):
             beta_1=beta_1,
             beta_2=beta_2,
             epsilon=epsilon,
-            amsgrad=scalars.flag("amsgrad", amsgrad),
+            amsgrad=amsgrad,
             weight_decay=weight_decay,
             clipnorm=clipnorm,
             clipvalue=clipvalue,
@@ -170,7 +181,7 @@ class AdamW(Adam, keras.optimizers.AdamW):
         [Loshchilov and Hutter, 2019](https://arxiv.org/abs/1711.05101)
     """
 
-    OPTIONS = ("use_nesterov", "maximize", "epsilon_mode", "lazy")
+    OPTIONS = ADAMW_OPTIONS
 
     def __init__(
         self,

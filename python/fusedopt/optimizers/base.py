@@ -6,11 +6,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from fusedopt._interrupts import uninterrupted
 from fusedopt.ops import lists, scalars, sparse
-from fusedopt.ops.lists import Variable
+from fusedopt.ops.lists import Variable, path_of
 from fusedopt.optimizers import clipping, distribution, fused, hyperparameters, precision
 from fusedopt.optimizers.hyperparameters import Hyperparameter
-from fusedopt.optimizers.layouts import path_of
+from fusedopt.optimizers.state import State
 
 
 class FusedOptimizer(fused.Fused, keras.optimizers.Optimizer):
@@ -25,15 +26,15 @@ class FusedOptimizer(fused.Fused, keras.optimizers.Optimizer):
                 "KERAS_BACKEND=tensorflow before importing Keras."
             )
         chosen = precision.Precision.take(kwargs)
+        kwargs = self._checked_arguments(kwargs)
         rate = hyperparameters.checked("learning_rate", learning_rate, scalars.NON_NEGATIVE)
         # Keras makes no variable for a rate that is a function, so the caller's can take its place.
         given = isinstance(rate, tf.Variable)
         super().__init__(learning_rate=(lambda: rate) if given else rate, **kwargs)
         if given:
             self._learning_rate = keras.Variable(rate, trainable=False, name="learning_rate")
-        self._fused = fused.State(chosen)
+        self._fused = State(chosen)
 
-    @tf.autograph.experimental.do_not_convert
     def build(self, var_list: Iterable[Variable]) -> None:
         """Creates the slots, and settles which variables each exclusion and factor holds."""
         if not self.built:
@@ -48,31 +49,46 @@ class FusedOptimizer(fused.Fused, keras.optimizers.Optimizer):
         if name is None or name not in (*self.SLOTS, "average", "gradient_accumulator"):
             return super().add_variable_from_reference(reference_variable, name, initializer)
         weight = lists.unwrap("reference_variable", reference_variable)
-        if name in self.SLOTS:
-            slot = self._add(
-                reference_variable, name, self._fused.precision.slot_dtype(weight), initializer
-            )
-            self._fused.slots.setdefault(name, {})[self._get_variable_index(weight)] = slot.value
-            return slot
         direct = self._overwrite_variable_with_gradient(reference_variable)
-        dtype = weight.dtype if direct else lists.real_dtype(weight.dtype)
-        return self._add(reference_variable, name, dtype.name, initializer)
+        dtype = (weight.dtype if direct else lists.real_dtype(weight.dtype)).name
+        if name in self.SLOTS:
+            dtype = self._fused.precision.slot_dtype(weight)
+
+        def copy_of_weight(shape: Any, dtype: str) -> tf.Tensor:
+            return tf.cast(weight, dtype)
+
+        start = copy_of_weight if name == "average" else initializer
+        variable = self._add(reference_variable, name, dtype, start)
+        self._keep(name, reference_variable, variable)
+        return variable
 
     def _add_like(self, variable: Variable, name: str, dtype: str) -> tf.Variable:
         return self._add(variable, name, dtype, "zeros").value
 
     def _add(self, like: Variable, name: str, dtype: str, initializer: Any) -> keras.Variable:
-        weight = lists.unwrap("reference_variable", like)
+        weight, shape = lists.unwrap("reference_variable", like), lists.shape_of(like)
         prefix = path_of(like).replace("/", "_").replace(":", "_")
         with (
-            self._distribution_strategy.extended.colocate_vars_with(weight),
             tf.init_scope(),
-            distribution.local_zeros(weight.shape, dtype),
+            self._distribution_strategy.extended.colocate_vars_with(weight),
+            distribution.local_zeros(shape, dtype),
             # TensorFlow builds and keeps a kernel for each new name that a tf.Variable gets, which
             # takes longer than the rest of making one. The Keras variable keeps its full name.
             tf.variable_creator_scope(lambda create, **kwargs: create(**kwargs | {"name": name})),
         ):
-            return self.add_variable(weight.shape, initializer, dtype, name=f"{prefix}_{name}")
+            return self.add_variable(shape, initializer, dtype, name=f"{prefix}_{name}")
+
+    @property
+    def _model_variables_moving_average(self) -> Any:
+        """The `SwapEMAWeights` callback reads this, and puts what it finds in the model."""
+        if "_model_variables_moving_average" not in vars(self):
+            raise AttributeError("_model_variables_moving_average")
+        self._start_averages()
+        return vars(self)["_model_variables_moving_average"]
+
+    @_model_variables_moving_average.setter
+    def _model_variables_moving_average(self, averages: Any) -> None:
+        self.__dict__["_model_variables_moving_average"] = averages
 
     @tf.autograph.experimental.do_not_convert
     def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]]) -> keras.Variable:
@@ -82,6 +98,7 @@ class FusedOptimizer(fused.Fused, keras.optimizers.Optimizer):
         return self._iterations
 
     @tf.autograph.experimental.do_not_convert
+    @uninterrupted()
     def apply(
         self, grads: Iterable[Any], trainable_variables: Iterable[Variable] | None = None
     ) -> None:
@@ -169,8 +186,12 @@ class FusedOptimizer(fused.Fused, keras.optimizers.Optimizer):
                 if variable.constraint is not None:
                     value = tf.cast(variable.constraint(variable), variable.dtype)
                     distribution.assign_here(variable, tf.where(applied, value, variable))
-        self._iterations.assign_add(tf.cast(applied, tf.int64))
+        self._count(applied)
         return applied, overflowed
+
+    def _count(self, applied: tf.Tensor) -> None:
+        """Keras's `assign_add` reads and then writes, and would lose other threads' steps."""
+        self._iterations.value.assign_add(tf.cast(applied, tf.int64), read_value=False)
 
     def _split(
         self, grads: list[Any], variables: list[Variable]
@@ -196,7 +217,7 @@ class FusedOptimizer(fused.Fused, keras.optimizers.Optimizer):
         self._move_averages(applied, skip=positions)
         if self.ema_overwrite_frequency:
             due = applied & tf.equal((self.iterations + 1) % self.ema_overwrite_frequency, 0)
-            tf.cond(due, self._overwrite_this_replica, lambda: None)
+            tf.cond(due, lambda: self._overwrite_trained(positions), lambda: None)
         return applied
 
     def _ema_momentum(self) -> tf.Tensor:
@@ -204,25 +225,29 @@ class FusedOptimizer(fused.Fused, keras.optimizers.Optimizer):
         momentum = scalars.real("ema_momentum", self.ema_momentum, 1, scalars.UP_TO_ONE)
         return tf.cast(tf.not_equal(self.iterations, 0), tf.float64) * momentum
 
-    def _averaged(self) -> list[tuple[int, Variable, keras.Variable]]:
-        pairs = zip(self._trainable_variables, self._model_variables_moving_average, strict=True)
-        return [(i, w, average) for i, (w, average) in enumerate(pairs) if average is not None]
-
     def _move_averages(self, applied: Any, skip: Container[int]) -> None:
         mix = 1 - self._ema_momentum()
-        for position, variable, average in self._averaged():
+        for position, average in self._fused.kept.get("average", {}).items():
             if position not in skip:
-                weight, share = tf.cast(variable, average.dtype), tf.cast(mix, average.dtype)
+                weight = tf.cast(self._fused.weights[position], average.dtype)
+                share = tf.cast(mix, average.dtype)
                 average.assign(
                     tf.where(applied, average - share * average + share * weight, average)
                 )
 
-    def _overwrite_this_replica(self) -> None:
-        for _, variable, average in self._averaged():
-            self._overwrite(variable, average, distribution.assign_here)
+    def _overwrite_trained(self, updated: Container[int] = ()) -> None:
+        """Writes this replica's averages over its weights, but for those that are now frozen."""
+        for position in self._fused.kept.get("average", {}):
+            if position in updated or self._fused.weights[position].trainable:
+                self._overwrite(position, distribution.assign_here)
 
-    def _overwrite(self, variable: Variable, average: Variable, assign: Callable[..., Any]) -> None:
-        remainder = self._fused.remainders.get(self._get_variable_index(variable))
+    def _take_averages(self, positions: Sequence[int]) -> None:
+        for position in positions:
+            self._overwrite(position, lambda target, value: target.assign(value))
+
+    def _overwrite(self, position: int, assign: Callable[..., Any]) -> None:
+        variable, average = self._fused.weights[position], self._fused.kept["average"][position]
+        remainder = self._fused.kept.get("remainder", {}).get(position)
         if remainder is None:
             assign(variable, tf.cast(average, variable.dtype))
         else:
@@ -235,13 +260,17 @@ class FusedOptimizer(fused.Fused, keras.optimizers.Optimizer):
         if updated[0]:
             applied = self._update(*updated, self.learning_rate, found_inf=True)
             # Adds 0. Whatever Keras writes depends on this count, and so now on the op.
-            self._iterations.assign_add(tf.cast(applied, tf.int64))
+            self._count(applied)
+        # Only a subclass's clipping can have brought a lazy step here.
+        keeps_rows = getattr(self, "lazy", False)
 
-        def as_accumulator(grad: Any, variable: Variable) -> tf.Tensor | None:
+        def as_accumulator(grad: Any, variable: Variable) -> Any:
+            if grad is None:
+                return None
             dtype = tf.as_dtype(variable.dtype)
-            if not self._overwrite_variable_with_gradient(variable):
-                dtype = lists.real_dtype(dtype)
-            return None if grad is None else tf.cast(sparse.dense(grad), dtype)
+            if self._overwrite_variable_with_gradient(variable):
+                return tf.cast(sparse.dense(grad), dtype)
+            return sparse.cast(grad if keeps_rows else sparse.dense(grad), lists.real_dtype(dtype))
 
         super().apply(list(map(as_accumulator, grads, variables)), variables)
 
@@ -257,18 +286,13 @@ class FusedOptimizer(fused.Fused, keras.optimizers.Optimizer):
         positions = [self._get_variable_index(variable) for variable in variables]
         decayed = [self._use_weight_decay(variable) for variable in variables]
         if "ema_momentum" in extras:
-            extras["averages"] = [self._model_variables_moving_average[i] for i in positions]
+            extras["averages"] = [self._fused.kept["average"][i] for i in positions]
         return self._call_op(
             grads, variables, positions, decayed, learning_rate, self._iterations, **extras
         )
 
     def _use_weight_decay(self, variable: Variable) -> bool:
         return self._is_decayed(self._get_variable_index(variable))
-
-    def _overwrite_model_variables_with_average_value(self, variables: Sequence[Variable]) -> None:
-        for variable, average in zip(variables, self._model_variables_moving_average, strict=False):
-            if average is not None:
-                self._overwrite(variable, average, lambda target, value: target.assign(value))
 
     # Keras's own `apply`, for accumulation or a subclass's clipping, calls the rest.
 
@@ -285,3 +309,7 @@ class FusedOptimizer(fused.Fused, keras.optimizers.Optimizer):
 
     def _update_model_variables_moving_average(self, variables: Sequence[Variable]) -> None:
         self._move_averages(applied=True, skip=())
+
+    def _overwrite_model_variables_with_average_value(self, variables: Sequence[Variable]) -> None:
+        positions = [self._fused.position_of(x) for x in variables if x.trainable]
+        self._take_averages([i for i in positions if i in self._fused.kept["average"]])

@@ -1,9 +1,11 @@
 """Turns Keras's unscaling, clipping and finite check into a few numbers for the op.
 
-Together they read the gradients at most once, for their norms.
+Together they read the gradients at most once, for their norms. Finite gradients lead to no NaN or
+infinity, even in a branch that is not taken: `tf.debugging.enable_check_numerics` would stop there.
 """
 
 import dataclasses
+import math
 from typing import Any
 
 import tensorflow as tf
@@ -40,7 +42,7 @@ class Clipping:
             for shares in factors:
                 values *= tf.cast(shares[i], real)
             if self.clip_value is not None:
-                bound = tf.cast(self.clip_value, real)
+                bound = tf.cast(tf.minimum(self.clip_value, float(real.max)), real)
                 values = tf.clip_by_value(values, -bound, bound)
             results.append(sparse.with_values(grad, values))
         return results
@@ -55,7 +57,7 @@ def plan(
     `unscaled`, they have already been divided by `loss_scale_factor`.
     """
     scale: Any = loss_scale
-    if optimizer.loss_scale_factor is not None and not unscaled:
+    if not unscaled and optimizer.loss_scale_factor is not None:
         factor = scalars.real(
             "loss_scale_factor", optimizer.loss_scale_factor, 1, scalars.GRAD_SCALE
         )
@@ -64,22 +66,21 @@ def plan(
         _limit(optimizer, name) for name in ("clipnorm", "global_clipnorm", "clipvalue")
     )
     by_norm = per_tensor is not None or overall is not None
+    if by_value is not None and tf.is_tensor(by_value):
+        by_value = tf.where(by_value > 0, by_value, tf.float64.max)
     clipping = Clipping(scale, clip_value=None if by_norm else by_value)
     if not by_norm and loss_scale is None:
         return clipping
 
     norms = _norms(grads)
     total = ops.vector_norm(norms)
-    finite = tf.math.is_finite(total)
     if loss_scale is not None:
-        clipping.found_inf = ~finite
+        clipping.found_inf = ~tf.math.is_finite(total)
     if per_tensor is not None:
         clipping.clip_factor = _factor(norms, per_tensor, scale)
     elif overall is not None:
         # As in stock Keras, one infinity makes every gradient NaN.
-        clipping.clip_factor = _factor(
-            tf.where(finite, total, tf.constant(float("nan"), tf.float64)), overall, scale
-        )
+        clipping.clip_factor = _factor(total + (total - total), overall, scale)
     return clipping
 
 
@@ -97,11 +98,10 @@ def _limit(optimizer: Any, name: str) -> scalars.Converted | None:
     if value is None:
         return None
     limit = scalars.real(name, value, 1, None)
-    if tf.is_tensor(limit):
-        return tf.where(limit > 0, limit, tf.constant(float("inf"), tf.float64))
-    return limit if limit > 0 else None
+    return limit if tf.is_tensor(limit) or 0 < limit < math.inf else None
 
 
 def _factor(norm: tf.Tensor, limit: Any, scale: Any) -> tf.Tensor:
-    limit = tf.convert_to_tensor(limit if scale is None else limit * scale)
-    return tf.where(norm <= limit, tf.ones_like(norm), limit / norm)
+    limit, one = tf.convert_to_tensor(limit if scale is None else limit * scale), tf.ones_like(norm)
+    clips = ~(norm <= limit) & (limit > 0)  # So a NaN spreads.
+    return tf.where(clips, limit / tf.where(clips, norm, one), one)

@@ -4,13 +4,16 @@ Each replica applies the summed gradient to its own copy of the variables. Where
 copy, that would apply it several times.
 """
 
+import collections
 import contextlib
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from fusedopt.ops.lists import real_dtype
+from fusedopt.ops import sparse
+from fusedopt.ops.lists import Variable, real_dtype, unwrap
 
 _STRATEGIES = (
     tf.distribute.MirroredStrategy,
@@ -33,7 +36,7 @@ def check_mirrored(owner: str, variable: tf.Variable) -> None:
         raise ValueError(f"The replicas would share {owner}. Create it inside `strategy.scope()`.")
 
 
-def local_zeros(shape: tf.TensorShape, dtype: str) -> contextlib.AbstractContextManager[Any]:
+def local_zeros(shape: list[int], dtype: str) -> contextlib.AbstractContextManager[Any]:
     """Within it, each worker fills a new variable with zeros by itself.
 
     TensorFlow would send the first worker's value to the others, which it cannot do for bfloat16 or
@@ -58,17 +61,32 @@ def is_replicated() -> bool:
 
 
 def summed(tensors: list[Any]) -> list[Any]:
-    """Returns each tensor's sum over the replicas."""
+    """Returns each tensor's sum over the replicas, in the dtype that it is computed in."""
     if not is_replicated():
         return tensors
-    # Slices are joined, and so no longer coalesced. TensorFlow cannot join bfloat16.
-    plain = [
-        tf.IndexedSlices(tf.cast(x.values, real_dtype(x.dtype)), x.indices, x.dense_shape)
-        if isinstance(x, tf.IndexedSlices)
-        else x
-        for x in tensors
-    ]
-    return list(tf.distribute.get_replica_context().all_reduce(tf.distribute.ReduceOp.SUM, plain))
+    # TensorFlow packs one call's tensors together, so they must share a dtype. It cannot reduce
+    # bfloat16 with NCCL, and a sum in float16 could overflow.
+    by_dtype: dict[tf.DType, dict[int, Any]] = collections.defaultdict(dict)
+    for i, x in enumerate(tensors):
+        wide = sparse.cast(x, real_dtype(x.dtype))
+        if isinstance(x, tf.IndexedSlices):  # Slices are joined, and so no longer coalesced.
+            wide = tf.IndexedSlices(wide.values, x.indices, x.dense_shape)
+        by_dtype[wide.dtype][i] = wide
+    sums: dict[int, Any] = {}
+    for group in by_dtype.values():
+        reduced = tf.distribute.get_replica_context().all_reduce("SUM", list(group.values()))
+        sums.update(zip(group, reduced, strict=True))
+    return [sums[i] for i in range(len(tensors))]
+
+
+def assign_everywhere(variable: Variable, value: Any) -> None:
+    """Sets every copy at once, even from one replica's thread or while a function is traced."""
+    held = unwrap("variable", variable)
+    with tf.init_scope():
+        if not tf.is_tensor(value):
+            value = np.asarray(value).astype(held.dtype.as_numpy_dtype)
+        for copy in getattr(held, "values", [held]):
+            copy.assign(tf.cast(value, held.dtype))
 
 
 def assign_here(variable: Any, value: tf.Tensor) -> None:

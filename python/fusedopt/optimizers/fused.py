@@ -1,35 +1,23 @@
 """What a fused optimizer adds to a stock one, under either Keras."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+import functools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from fusedopt._interrupts import uninterrupted
+from fusedopt._warnings import some, warn
 from fusedopt.ops import lists, scalars
-from fusedopt.ops.lists import Variable
-from fusedopt.optimizers import distribution, hyperparameters, saved_state
-from fusedopt.optimizers.layouts import path_of
-from fusedopt.optimizers.precision import Precision, narrowed
-from fusedopt.optimizers.selections import Selection, Selections
-
-
-@dataclasses.dataclass
-class State:
-    """Kept in a plain object, so that neither Keras nor a checkpoint tracks what it holds."""
-
-    precision: Precision
-    selections: Selections = dataclasses.field(default_factory=Selections)
-    # By name, then by the variable's position in the built list.
-    slots: dict[str, dict[int, tf.Variable]] = dataclasses.field(default_factory=dict)
-    remainders: dict[int, tf.Variable] = dataclasses.field(default_factory=dict)
-    # How many variables the optimizer had before it was built, once it is.
-    unbuilt_count: int | None = None
-    # Made from a config, so its first saved state is the one that came with that config.
-    is_loading: bool = False
-    # Why that state did not fit. The model still opens, but cannot step as if it had resumed.
-    lost: str | None = None
+from fusedopt.ops.lists import Variable, path_of
+from fusedopt.optimizers import distribution, hyperparameters
+from fusedopt.optimizers.precision import narrowed
+from fusedopt.optimizers.resuming import Resuming
+from fusedopt.optimizers.selections import Selection, Selections, VarList
+from fusedopt.optimizers.settings import Settings
 
 
 @dataclasses.dataclass
@@ -46,25 +34,15 @@ class Update:
 
     def factors(self, method: str) -> scalars.Converted:
         """Returns, per weight, the factor that calls of `method` gave it: 0 if it excluded it."""
-        return self.selections.factors(method)[self.positions]
+        return self.selections.factors(method, self.positions)
 
 
-class Fused:
+class Fused(Settings, Resuming):
     """Goes before a stock optimizer among a class's bases.
 
-    A rule (see lars.py) lists its `SLOTS`, `HYPERPARAMETERS` and `OPTIONS`, and implements
+    A rule (see lars.py) gives its `RULE`, `SLOTS`, `HYPERPARAMETERS` and `OPTIONS`, and implements
     `fused_update`. An adapter (see base.py) connects one Keras's private hooks to these methods.
     """
-
-    SLOTS: ClassVar[Sequence[str]]
-    HYPERPARAMETERS: ClassVar[Mapping[str, scalars.Range]]  # Attributes, checked when set.
-    OPTIONS: ClassVar[Sequence[str]]  # Further attributes that belong in the config.
-    SCHEDULES: ClassVar[Any]  # That Keras's `optimizers.schedules` module.
-
-    _fused: State
-    iterations: Variable
-    variables: list[Variable]
-    name: str
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -74,40 +52,30 @@ class Fused:
                 f"{cls.__name__} overrides `update_step`, which a fused optimizer never calls. "
                 "Override `apply` to change the gradients, or subclass the stock optimizer."
             )
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "learning_rate" and not (tf.is_tensor(value) or callable(value)):
-            # Once it is in a variable on a GPU, a bad rate could only make steps be skipped.
-            scalars.real(name, value, 1, scalars.NON_NEGATIVE)
-        if name in self.HYPERPARAMETERS and not (name == "weight_decay" and value is None):
-            value = hyperparameters.checked(name, value, self.HYPERPARAMETERS[name])
-            if isinstance(value, float) and isinstance(held := vars(self).get(name), tf.Variable):
-                # As with the learning rate: a step that has been traced keeps reading the variable.
-                held.assign(value)
-                return
-        super().__setattr__(name, value)
+        if "build" in vars(cls):
+            cls.build = _finishing(vars(cls)["build"])  # type: ignore[attr-defined]
 
     def fused_update(self, update: Update) -> tf.Tensor:
         """Calls the op, and returns its result."""
         raise NotImplementedError
 
     def exclude_from_weight_decay(
-        self, var_list: Iterable[Variable] | None = None, var_names: Iterable[str] | None = None
+        self, var_list: VarList = None, var_names: Iterable[str] | None = None
     ) -> None:
         """Exempts variables from weight decay. Call it before the optimizer is built.
 
         As in stock Keras, a second call replaces the first.
 
         Args:
-            var_list: Variables to exempt.
+            var_list: Variables to exempt, or layers.
             var_names: Regular expressions, searched for in each variable's name and path.
         """
         self._select(Selection.of("exclude_from_weight_decay", var_list, var_names, 0.0))
 
     def scale_learning_rate(
         self,
-        factor: float,
-        var_list: Iterable[Variable] | None = None,
+        factor: float | Variable,
+        var_list: VarList = None,
         var_names: Iterable[str] | None = None,
     ) -> None:
         """Multiplies some variables' learning rate. Call it before the optimizer is built.
@@ -115,20 +83,23 @@ class Fused:
         It may be called many times: a variable that several calls select gets their product.
 
         Args:
-            factor: A number, at least 0. Decoupled weight decay scales with it.
-            var_list: Variables to scale it for.
+            factor: A number, at least 0, or a variable, which can change during training.
+                Decoupled weight decay scales with it.
+            var_list: Variables to scale it for, or layers, whether they are now frozen or not.
             var_names: Regular expressions, searched for in each variable's name and path.
         """
-        constant = hyperparameters.checked("factor", factor, scalars.NON_NEGATIVE)
-        if not isinstance(constant, float):
-            raise TypeError(f"`factor` must be a constant. Received: {type(factor).__name__}")
+        kept = hyperparameters.checked("factor", factor, scalars.NON_NEGATIVE)
+        if not isinstance(kept, float | tf.Variable):
+            raise TypeError(
+                f"`factor` must be a number or a variable. Received: {type(factor).__name__}"
+            )
         if var_list is None and var_names is None:
             raise ValueError("`scale_learning_rate` needs `var_list` or `var_names`.")
-        selection = Selection.of("scale_learning_rate", var_list, var_names, constant)
-        self._select(selection, replace=False)
+        self._select(Selection.of("scale_learning_rate", var_list, var_names, kept), replace=False)
+        self._track_factors()
 
     def _select(self, selection: Selection, replace: bool = True) -> None:
-        if self._fused.unbuilt_count is not None:
+        if self._fused.is_built:
             raise ValueError(
                 f"`{selection.method}()` can only be configured before the optimizer is built."
             )
@@ -141,15 +112,36 @@ class Fused:
         for variable, weight in zip(variables, weights, strict=True):
             self._fused.precision.check(path_of(variable), weight)
         self._fused.selections.resolve(variables)
+        self._fused.weights = variables[:]
+        self._fused.positions = {id(weight): i for i, weight in enumerate(weights)}
         self._fused.unbuilt_count = len(self.variables)
         return variables
 
     def _add_remainders(self, variables: list[Variable]) -> None:
-        for position, variable in enumerate(variables):
+        for variable in variables:
             weight = lists.unwrap("var_list", variable)
             direct = getattr(variable, "overwrite_with_gradient", False)
             if self._fused.precision.has_master(weight) and not direct:
-                self._fused.remainders[position] = self._add_like(variable, "remainder", "int16")
+                self._keep("remainder", variable, self._add_like(variable, "remainder", "int16"))
+
+    def _keep(self, kind: str, weight: Variable, variable: Variable) -> None:
+        """Records whose state a new variable is."""
+        if (position := self._fused.position_of(weight)) is not None:
+            self._fused.kept.setdefault(kind, {})[position] = lists.unwrap(kind, variable)
+
+    def finalize_variable_values(self, var_list: Iterable[Variable]) -> None:
+        """With `use_ema`, gives each of these variables that has an average its value."""
+        averages = self._fused.kept.get("average", {}) if self.use_ema else {}  # type: ignore[attr-defined]
+        variables = lists.as_list("var_list", var_list) if averages else []
+        self._start_averages()
+        with uninterrupted():
+            self._take_averages(
+                [i for i in map(self._fused.position_of, variables) if i in averages]
+            )
+
+    def _take_averages(self, positions: Sequence[Any]) -> None:
+        """Writes their averages over the weights at these positions, on every replica."""
+        raise NotImplementedError
 
     def _add_like(self, variable: Variable, name: str, dtype: str) -> tf.Variable:
         """Adds a variable of zeros to the optimizer, of `variable`'s shape and on its devices."""
@@ -168,7 +160,7 @@ class Fused:
         return self._fused.precision.seed
 
     def _is_decayed(self, position: int) -> bool:
-        return bool(self._fused.selections.factors("exclude_from_weight_decay")[position])
+        return not self._fused.selections.is_excluded("exclude_from_weight_decay", position)
 
     def _call_op(
         self,
@@ -181,21 +173,25 @@ class Fused:
         **extras: Any,
     ) -> tf.Tensor:
         """Returns whether the step was taken. Schedules are called with `calls`."""
-        if self._fused.lost:
-            raise ValueError(f"{self._fused.lost} To start afresh, compile with a new optimizer.")
-        self._fused.is_loading = False
+        kept = self._fused.kept
+        self._fused.is_traced |= not tf.executing_eagerly()
+        if self._fused.unstarted:  # The weights may have been loaded after their state.
+            self._start_averages()
+            self._fused.unstarted = None
+        if getattr(self, "lazy", False):
+            self._warn_of_dense_tables(grads, positions)
         settings = {name: getattr(self, name) for name in self.HYPERPARAMETERS}
         values = {
             name: hyperparameters.current(name, 0 if value is None else value, calls)
             for name, value in {**settings, "learning_rate": learning_rate}.items()
         }
         weights = [lists.unwrap("variables", variable) for variable in variables]
-        slots = {name: [held[i] for i in positions] for name, held in self._fused.slots.items()}
+        slots = {name: [kept[name][i] for i in positions] for name in self.SLOTS if name in kept}
         distribution.check_mirrored(f"the optimizer `{self.name}`", slots[self.SLOTS[0]][0])
         if any(x.dtype.size == 2 for x in [*slots[self.SLOTS[0]], *weights]):
             extras |= {"seed": self.seed, "ids": positions}
-        if self._fused.remainders:
-            extras["remainders"] = list(map(self._fused.remainders.get, positions))
+        if "remainder" in kept:
+            extras["remainders"] = list(map(kept["remainder"].get, positions))
         grads, extras["grad_scale"] = narrowed(list(grads), weights, extras.get("grad_scale"))
         update = Update(
             list(variables),
@@ -213,49 +209,40 @@ class Fused:
             values["weight_decay"] = values["weight_decay"] * np.array(decayed, np.float64)
         return self.fused_update(update)
 
-    def load_own_variables(self, store: Mapping[str, Any]) -> None:
-        """Loads saved state. Where stock Keras warns that it does not fit, this raises."""
-        if count := len(store.keys()):  # A model that was not compiled saves none.
-            self.set_weights([store[str(i)] for i in range(count)])
-
-    def set_weights(self, weights: Iterable[Any]) -> None:
-        """Sets all of `variables`, or none. Values that do not fit are an error."""
+    def _warn_of_dense_tables(self, grads: Sequence[Any], positions: list[int]) -> None:
+        """`lazy` does nothing for a dense gradient, and a step is then many times slower."""
         state = self._fused
-        saved = saved_state.fitted_if_untrained(self.variables, list(weights), state.unbuilt_count)
-        misfit = saved_state.assign(self.variables, saved, built=state.unbuilt_count is not None)
-        message = misfit and f"The saved state does not fit the optimizer `{self.name}`. {misfit}"
-        if message and not state.is_loading:
-            raise ValueError(f"{message} To start afresh, load the weights before `compile`.")
-        state.lost, state.is_loading = message, False
+        dense = [
+            i for i, g in zip(positions, grads, strict=True) if not isinstance(g, tf.IndexedSlices)
+        ]
+        tables = [i for i in dense if "embeddings" in path_of(state.weights[i]).split("/")[-1]]
+        if not tables and len(dense) == len(state.weights):
+            tables = [max(dense, key=lambda i: math.prod(lists.shape_of(state.weights[i])))]
+        if new := [i for i in tables if i not in state.dense_tables]:
+            state.dense_tables.update(new)
+            warn(
+                f"`lazy=True` has no effect on {some([path_of(state.weights[i]) for i in new])}, "
+                "whose gradient is dense. An `embeddings_regularizer` makes it so: use "
+                "`weight_decay` or an `activity_regularizer` instead. So does any use of the whole "
+                "table, as when it is tied to the output layer."
+            )
 
-    def get_config(self) -> dict[str, Any]:
-        config: dict[str, Any] = super().get_config()  # type: ignore[misc]
-        for name in self.HYPERPARAMETERS:
-            value = getattr(self, name)
-            if isinstance(value, tf.Variable):
-                config.setdefault("variable_dtypes", {})[name] = value.dtype.name
-                value = float(value.numpy())
-            config[name] = self.SCHEDULES.serialize(value) if callable(value) else value
-        config.update({name: getattr(self, name) for name in self.OPTIONS})
-        config.update(dataclasses.asdict(self._fused.precision))
-        if selections := self._fused.selections.get_config():
-            config["selections"] = selections
-        return config
 
-    @classmethod
-    def from_config(
-        cls, config: Mapping[str, Any], custom_objects: dict[str, Any] | None = None
-    ) -> Any:
-        arguments = dict(config)
-        selections = Selections.from_config(arguments.pop("selections", None))
-        for name in cls.HYPERPARAMETERS:
-            if isinstance(arguments.get(name), dict):
-                arguments[name] = cls.SCHEDULES.deserialize(arguments[name], custom_objects)
-        for name, dtype in arguments.pop("variable_dtypes", {}).items():
-            arguments[name] = tf.Variable(arguments[name], trainable=False, dtype=dtype, name=name)
-        optimizer = super().from_config(arguments, custom_objects)  # type: ignore[misc]
-        optimizer._fused = State(optimizer._fused.precision, selections, is_loading=True)
-        return optimizer
+def _finishing(build: Callable[..., None]) -> Callable[..., None]:
+    """Only when the outermost `build` returns does the optimizer have all its variables."""
+
+    @functools.wraps(build)
+    @tf.autograph.experimental.do_not_convert
+    def finishing(self: Any, *args: Any, **kwargs: Any) -> None:
+        with uninterrupted():
+            build(self, *args, **kwargs)
+            builds = (
+                vars(cls).get("build") for cls in type(self).__mro__ if issubclass(cls, Fused)
+            )
+            if next(filter(None, builds)) is finishing:
+                self._finish_build()
+
+    return finishing
 
 
 def checked_gradients(grads: list[Any], variables: list[Variable], name: str) -> list[Any]:
@@ -266,10 +253,28 @@ def checked_gradients(grads: list[Any], variables: list[Variable], name: str) ->
     lists.check_same_length("grads", grads, name, variables)
     weights = lists.distinct_variables({name: variables})[name]
     distribution.check_strategy()
-    paths = [path_of(variable) for variable in variables]
-    for path, weight in zip(paths, weights, strict=True):
-        distribution.check_mirrored(f"`{path}`", weight)
+    for variable, weight in zip(variables, weights, strict=True):
+        distribution.check_mirrored(f"`{path_of(variable)}`", weight)
     return [
-        None if grad is None else lists.gradient("grads", i, grad, path, weight, any_float=True)
-        for i, (grad, path, weight) in enumerate(zip(grads, paths, weights, strict=True))
+        None if grad is None else _checked_gradient(i, grad, f"{name}[{i}]", variable)
+        for i, (grad, variable) in enumerate(zip(grads, variables, strict=True))
     ]
+
+
+def _checked_gradient(position: int, given: Any, name: str, variable: Variable) -> Any:
+    grad = lists.gradient("grads", position, given, name, variable, any_float=True)
+    is_settled = isinstance(grad, tf.IndexedSlices) or (
+        grad.shape.is_fully_defined() and variable.shape.is_fully_defined()
+    )
+    # The op would refuse it too, but knows neither name nor position. XLA knows every shape.
+    if is_settled or tf.__internal__.get_enclosing_xla_context() is not None:
+        return grad
+    shape, wanted = tf.shape(grad), tf.shape(lists.unwrap(name, variable))
+    whose = f"but the variable `{path_of(variable)}` at `{name}` has shape"
+    words = [f"`grads[{position}]` has shape", shape, whose, wanted]
+    rank = tf.minimum(tf.size(shape), tf.size(wanted))
+    fits = tf.equal(tf.size(shape), tf.size(wanted)) & tf.reduce_all(
+        tf.equal(shape[:rank], wanted[:rank])
+    )
+    with tf.control_dependencies([tf.Assert(fits, words, summarize=8)]):
+        return tf.identity(grad)

@@ -1,5 +1,6 @@
 """LARS."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, get_args
 
@@ -13,12 +14,14 @@ from fusedopt.ops.lists import Variable, as_list
 from fusedopt.optimizers.base import FusedOptimizer
 from fusedopt.optimizers.fused import Fused, Update
 from fusedopt.optimizers.hyperparameters import Hyperparameter
-from fusedopt.optimizers.selections import Selection
+from fusedopt.optimizers.selections import Selection, VarList
+from fusedopt.optimizers.settings import Check
 
 
 class LarsRule(Fused):
     """LARS, under either Keras."""
 
+    RULE = "lars"
     SLOTS = ("momentum",)
     HYPERPARAMETERS: ClassVar[Mapping[str, scalars.Range]] = {
         "momentum": scalars.UP_TO_ONE,
@@ -26,7 +29,11 @@ class LarsRule(Fused):
         "trust_coefficient": scalars.NON_NEGATIVE,
         "epsilon": scalars.NON_NEGATIVE,
     }
-    OPTIONS = ("nesterov", "variant", "clip_trust")
+    OPTIONS: ClassVar[Mapping[str, Check]] = {
+        "nesterov": scalars.flag,
+        "variant": functools.partial(scalars.choice, choices=get_args(Variant)),
+        "clip_trust": scalars.flag,
+    }
 
     def __init__(
         self,
@@ -44,12 +51,12 @@ class LarsRule(Fused):
         self.momentum = momentum
         self.trust_coefficient = trust_coefficient
         self.epsilon = epsilon
-        self.nesterov = scalars.flag("nesterov", nesterov)
-        self.variant = scalars.choice("variant", variant, get_args(Variant))
-        self.clip_trust = scalars.flag("clip_trust", clip_trust)
+        self.nesterov = nesterov
+        self.variant = variant
+        self.clip_trust = clip_trust
 
     def exclude_from_layer_adaptation(
-        self, var_list: Iterable[Variable] | None = None, var_names: Iterable[str] | None = None
+        self, var_list: VarList = None, var_names: Iterable[str] | None = None
     ) -> None:
         """Gives variables a trust ratio of 1. Call it before the optimizer is built.
 
@@ -57,7 +64,7 @@ class LarsRule(Fused):
         arguments adapts every variable. A second call replaces the first.
 
         Args:
-            var_list: Variables to exempt.
+            var_list: Variables to exempt, or layers.
             var_names: Regular expressions, searched for in each variable's name and path.
         """
         self._select(Selection.of("exclude_from_layer_adaptation", var_list, var_names, 0.0))

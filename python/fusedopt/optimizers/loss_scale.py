@@ -1,19 +1,30 @@
 """Dynamic loss scaling."""
 
-from collections.abc import Iterable, Mapping
+import dataclasses
+import functools
+from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
+from fusedopt._interrupts import uninterrupted
+from fusedopt._warnings import warn
 from fusedopt.ops import lists, scalars
 from fusedopt.ops.lists import Variable
-from fusedopt.optimizers import clipping, distribution, saved_state
+from fusedopt.optimizers import clipping, distribution, fused, resuming, saved_state, settings
 from fusedopt.optimizers.base import FusedOptimizer
 
 # Halving stops here, within the op's range. A scale of 0 could never grow again.
 _LEAST_SCALE = 2.0**-120
+
+
+@dataclasses.dataclass
+class _State:
+    """Kept in a plain object, so that neither Keras nor a checkpoint tracks what it holds."""
+
+    loaded: list[Any] | None = None  # A step counter and a scale that wait for the build.
+    is_traced: bool = False
 
 
 @keras.saving.register_keras_serializable(package="fusedopt")
@@ -21,7 +32,8 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
     """A drop-in for `keras.optimizers.LossScaleOptimizer`, with its arguments and variables.
 
     Around one of our optimizers, the finite check shares the read that clipping makes, and the op
-    itself unscales or skips. An infinity or NaN on any replica skips the step on all.
+    itself unscales or skips. An infinity or NaN on any replica skips the step on all. Asking Keras
+    for its wrapper around one of ours, as `compile` does under `mixed_float16`, gives this one.
 
     >>> import fusedopt
     >>> w, optimizer = keras.Variable([1.0]), LossScaleOptimizer(fusedopt.Adam(0.1), 1024.0)
@@ -50,18 +62,55 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
                 "`inner_optimizer` must be a Keras optimizer that does not scale the loss itself. "
                 f"Received: {type(inner_optimizer).__name__}"
             )
-        scale = scalars.real("initial_scale", scalars.known(initial_scale), 1, scalars.GRAD_SCALE)
-        steps = scalars.constant("dynamic_growth_steps", dynamic_growth_steps, scalars.STEP)
-        super().__init__(inner_optimizer, float(scale), steps, name, **kwargs)
-        self._unbuilt_count = len(self.variables)
-        self._is_loading = False
+        # Keras's constructor changes the inner optimizer, but only after it has set these two.
+        name = settings.text("name", name)
+        super().__init__(inner_optimizer, initial_scale, dynamic_growth_steps, name, **kwargs)
+        self._own = _State()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_change = "_own" in vars(self)
+        if name == "initial_scale":
+            value = float(scalars.real(name, scalars.known(value), 1, scalars.GRAD_SCALE))
+            if is_change and self.built and value != self.initial_scale:
+                warn("`initial_scale` has no effect after the build. Assign to `dynamic_scale`.")
+        elif name == "dynamic_growth_steps":
+            value = scalars.constant(name, value, scalars.STEP)
+            if is_change and value != self.dynamic_growth_steps:
+                settings.warn_if_traced(self._own, name, may_be_variable=False)
+        elif is_change and name == "loss_scale_factor" and value is not None:
+            warn("`loss_scale_factor` has no effect under dynamic scaling. Leave this wrapper out.")
+        elif is_change and name not in ("name", "loss_scale_factor") and self._is_inners(name):
+            # Under `mixed_float16`, `model.optimizer.beta_1 = 0.5` arrives here.
+            setattr(self.inner_optimizer, name, value)
+            # With either of these, Keras would build state for the wrapper too.
+            if name not in ("use_ema", "gradient_accumulation_steps"):
+                self.__dict__[name] = getattr(self.inner_optimizer, name)
+            return
+        super().__setattr__(name, value)
+
+    def _is_inners(self, name: str) -> bool:
+        inner = self.inner_optimizer
+        return isinstance(inner, FusedOptimizer) and inner._is_setting(name)
 
     @tf.autograph.experimental.do_not_convert
+    @uninterrupted()
     def build(self, var_list: Iterable[Variable]) -> None:
-        if not self.built:
-            super().build(lists.as_list("var_list", var_list))
+        if self.built:
+            return
+        variables = lists.as_list("var_list", var_list)
+        lists.distinct_variables({"var_list": variables})
+        if isinstance(self.inner_optimizer, FusedOptimizer):
+            self.inner_optimizer.build(variables)  # First, as it may refuse them.
+        super().build(variables)
+        self._take_loaded_scale()
+
+    def scale_loss(self, loss: Any) -> Any:
+        """Multiplies the loss by the present scale, which may have been loaded before the build."""
+        loaded = self._own.loaded
+        return keras.ops.multiply(loss, float(loaded[1])) if loaded else super().scale_loss(loss)
 
     @tf.autograph.experimental.do_not_convert
+    @uninterrupted()
     def apply(
         self, grads: Iterable[Any], trainable_variables: Iterable[Variable] | None = None
     ) -> None:
@@ -74,7 +123,9 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
             return
         if variables is None and not self.built:
             raise ValueError("Give `trainable_variables`, or first call `optimizer.build`.")
-        self._is_loading = False
+        if variables is not None and not self.built:  # A refused step builds nothing.
+            grads = fused.checked_gradients(grads, variables, "trainable_variables")
+        self._own.is_traced |= not tf.executing_eagerly()
         inner = self.inner_optimizer
         if isinstance(inner, FusedOptimizer) and inner.gradient_accumulation_steps:
             # It will need them dense. Done here, a bad index stops the scale from changing too.
@@ -103,33 +154,59 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
         """Passes the call on to the inner optimizer."""
         self.inner_optimizer.exclude_from_weight_decay(*args, **kwargs)
 
+    def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
+        """Stores `variables`, with a scale that has been loaded but still waits for the build."""
+        values = self.variables[:2] + (self._own.loaded or []) + self.variables[2:]
+        saved_state.write(store, saved_state.Saved(values, None))
+
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
-        """Loads saved state. Where stock Keras warns that it does not fit, this raises."""
-        saved = [store[str(i)] for i in range(len(store.keys()))]
-        was_loading, self._is_loading = self._is_loading, False
-        # Keras loads the inner optimizer next, and that is all there is to an unbuilt one's state.
-        was_unbuilt = len(saved) == self._unbuilt_count and not np.any(saved[2])
-        if was_unbuilt and self.built:
-            self.step_counter.assign(0)
-            self.dynamic_scale.assign(self.initial_scale)
-        if was_unbuilt or not saved:
+        """Loads the scale. Keras loads the inner optimizer next, from its own copy in the file."""
+        values = saved_state.read(store, most=5).values
+        if not values:
             return
-        try:
-            self.set_weights(saved)
-        except ValueError:
-            # `load_model` has to open the file. The inner optimizer will refuse to step.
-            if not was_loading:
-                raise
+        has_scale = saved_state.has_loss_scale(values)
+        self._own.loaded = values[2:4] if has_scale else None
+        if self.built:
+            self._own.loaded = self._own.loaded or [0, self.initial_scale]
+            self._take_loaded_scale()
+        if not saved_state.is_wrappers(values):  # It was saved without a wrapper.
+            self.inner_optimizer.load_own_variables(store)
+        elif isinstance(store, dict):  # It is no file, so nothing comes next.
+            rest = saved_state.read(store).values[4 if has_scale else 2 :]
+            self.inner_optimizer.load_own_variables({str(i): x for i, x in enumerate(rest)})
+
+    def _take_loaded_scale(self) -> None:
+        loaded, self._own.loaded = self._own.loaded or [], None
+        for variable, value in zip((self.step_counter, self.dynamic_scale), loaded, strict=False):
+            distribution.assign_everywhere(variable, value)
 
     def set_weights(self, weights: Iterable[Any]) -> None:
-        """Sets all of `variables`, or none. Values that do not fit are an error."""
-        if misfit := saved_state.assign(self.variables, list(weights), self.built):
-            raise ValueError(f"The saved state does not fit the optimizer `{self.name}`. {misfit}")
+        """Sets all of `variables`, by position, or none. Values that do not fit are an error."""
+        resuming.set_all(self, list(weights), self.built)
 
     @classmethod
     def from_config(
         cls, config: Mapping[str, Any], custom_objects: dict[str, Any] | None = None
     ) -> Any:
-        optimizer = super().from_config(dict(config), custom_objects)
-        optimizer._is_loading = True
-        return optimizer
+        """As in Keras, but it leaves `config` as it is."""
+        return super().from_config(dict(config), custom_objects)
+
+
+@functools.wraps(keras.optimizers.LossScaleOptimizer.__init__)
+def _new_wrapper(cls: type, inner_optimizer: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """Keras's wrapper looks for infinities on the first replica only, and lets the others' through.
+
+    `compile` adds it unasked and has no hook, so around our optimizers it is made as ours.
+    """
+    held = getattr(inner_optimizer, "optimizers", [inner_optimizer])  # Of a MultiOptimizer.
+    is_ours = any(isinstance(optimizer, FusedOptimizer) for optimizer in held)
+    stock = keras.optimizers.LossScaleOptimizer
+    wrapper = object.__new__(LossScaleOptimizer if is_ours and cls is stock else cls)
+    if (
+        is_ours and type(wrapper).check_finite is stock.check_finite
+    ):  # A user's subclass of Keras's.
+        vars(wrapper)["check_finite"] = functools.partial(LossScaleOptimizer.check_finite, wrapper)
+    return wrapper
+
+
+keras.optimizers.LossScaleOptimizer.__new__ = staticmethod(_new_wrapper)

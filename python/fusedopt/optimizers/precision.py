@@ -61,7 +61,8 @@ def narrowed(grads: list[Any], weights: list[tf.Variable], scale: Any) -> tuple[
         values = list(map(sparse.values_of, grads))
         norms = ops.foreach_norm(values, dtype=tf.float64)
         usable = (norms > 0) & tf.math.is_finite(norms) & moved
-        powers = tf.where(usable, 14 - tf.floor(tf.math.log(norms) / math.log(2)), 0)
+        sizes = tf.math.log(tf.where(usable, norms, 1)) / math.log(2)
+        powers = tf.where(usable, 14 - tf.floor(sizes), 0)
         old = tf.ones_like(norms) * (1.0 if scale is None else scale)
         scale = tf.clip_by_value(
             old * 2 ** tf.clip_by_value(powers, -100, 100), 2.0**-120, 2.0**120

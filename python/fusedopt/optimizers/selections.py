@@ -5,18 +5,23 @@ import copy
 import dataclasses
 import functools
 import re
-import warnings
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
+import keras
 import numpy as np
 import numpy.typing as npt
+import tensorflow as tf
 
-from fusedopt.ops.lists import Variable, as_list, unwrap
+from fusedopt._warnings import some, warn
+from fusedopt.ops.lists import Variable, as_list, path_of, unwrap
 from fusedopt.optimizers import layouts
-from fusedopt.optimizers.layouts import Layout, path_of
+from fusedopt.optimizers.layouts import Layout
 
 Factors = npt.NDArray[np.float64]
+# The layers of tf-keras are modules.
+Layer: TypeAlias = keras.layers.Layer | tf.Module
+VarList: TypeAlias = Variable | Layer | Iterable[Variable | Layer] | None
 
 
 @dataclasses.dataclass
@@ -26,26 +31,38 @@ class Selection:
     method: str
     patterns: list[str]
     paths: list[str]  # Of `var_list`.
-    factor: float  # 0 for an exclusion.
+    factor: float | tf.Variable  # 0 for an exclusion.
     positions: list[int] | None = None  # In the built list, once that is known.
     variables: list[Variable] | None = None  # `var_list` itself, which a config cannot hold.
+    layers: Sequence[Layer] = ()  # Those in it. They may get their weights later.
     stock_patterns: list[str] | None = None  # What stock Keras would match names against.
 
     @classmethod
     def of(
         cls,
         method: str,
-        var_list: Variable | Iterable[Variable] | None,
+        var_list: VarList,
         var_names: str | Iterable[str] | None,
-        factor: float,
+        factor: float | tf.Variable,
     ) -> "Selection":
-        variables = _items("var_list", var_list)
-        for i, variable in enumerate(variables):
-            unwrap(f"var_list[{i}]", variable)
+        listed = [var_list] if isinstance(var_list, Layer) else _items("var_list", var_list)
+        for i, item in enumerate(listed):
+            if not isinstance(item, Variable | Layer):
+                raise TypeError(
+                    f"`var_list[{i}]` must be a tf.Variable, a keras.Variable or a layer. "
+                    f"Received: {type(item).__name__}"
+                )
+        variables = [item for item in listed if isinstance(item, Variable)]
         patterns = _items("var_names", var_names)
         for i, pattern in enumerate(patterns):
             _check_pattern(f"var_names[{i}]", pattern)
         selection = cls(method, patterns, [path_of(v) for v in variables], factor, None, variables)
+        selection.layers = [item for item in listed if isinstance(item, Layer)]
+        if not (listed or patterns) and (var_list is not None or var_names is not None):
+            selection._warn(
+                "the list is empty, so this selects nothing. A frozen layer has no "
+                "`trainable_weights`: pass the layer itself."
+            )
         if method == "exclude_from_weight_decay":
             # Stock Keras takes a lone string for a list of letters.
             letters = isinstance(var_names, str)
@@ -55,8 +72,23 @@ class Selection:
         return selection
 
     def get_config(self) -> dict[str, Any]:
-        fields = ("method", "patterns", "paths", "factor", "positions")
-        return {field: copy.copy(getattr(self, field)) for field in fields}
+        config = {field: copy.copy(getattr(self, field)) for field in ("method", "patterns")}
+        config["paths"] = self.paths + [path_of(weight) for weight in self._layers_weights()]
+        config |= {"factor": self.factor, "positions": copy.copy(self.positions)}
+        if isinstance(self.factor, tf.Variable):
+            config |= {"factor": self.factor.numpy().item(), "factor_dtype": self.factor.dtype.name}
+        return config
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Selection":
+        fields = dict(config)
+        if dtype := fields.pop("factor_dtype", None):
+            fields["factor"] = tf.Variable(fields["factor"], False, dtype=dtype, name="factor")
+        return cls(**fields)
+
+    def _layers_weights(self) -> list[Variable]:
+        built = [layer for layer in self.layers if getattr(layer, "built", True)]
+        return [w for layer in built for w in getattr(layer, "weights", layer.variables)]
 
     def carry_over(self, saved: list[str], paths: list[str], moved: Sequence[int]) -> list[int]:
         """Returns the saved positions, for a model whose `saved` paths have become `paths`."""
@@ -65,7 +97,7 @@ class Selection:
         if then != now:
             self._warn(
                 f"layers were renumbered, so {self.patterns} would now select other variables. "
-                f"The saved selection is kept: {_some([paths[i] for i in sorted(then)])}."
+                f"The saved selection is kept: {some([paths[i] for i in sorted(then)])}."
             )
         return sorted(moved[i] for i in self.positions or [])
 
@@ -83,7 +115,7 @@ class Selection:
             if differing := [paths[i] for i in sorted(selected ^ stock)]:
                 self._warn(
                     f"{self.patterns} selects differently than in stock Keras for "
-                    f"{_some(differing)}. Stock matches names but not paths, and splits a lone "
+                    f"{some(differing)}. Stock matches names but not paths, and splits a lone "
                     "string into letters. To silence this, pass those variables in `var_list`."
                 )
         return sorted(selected)
@@ -93,8 +125,12 @@ class Selection:
         found = [(position_of.get(id(unwrap("var_list", v))), v) for v in self.variables or []]
         # A layer's `weights` may well include some that no optimizer trains.
         if missing := [path_of(v) for i, v in found if i is None and v.trainable]:
-            self._warn(f"`var_list` has variables that are not being trained: {_some(missing)}.")
-        return {i for i, _ in found if i is not None}
+            self._warn(f"`var_list` has variables that are not being trained: {some(missing)}.")
+        positions = {i for i, _ in found}
+        positions |= {position_of.get(id(unwrap("var_list", w))) for w in self._layers_weights()}
+        if (found or self.layers) and positions <= {None} and not missing:
+            self._warn("`var_list` selects nothing, as none of its weights is being trained.")
+        return {i for i in positions if i is not None}
 
     def _found_by_path(self, paths: list[str]) -> set[int]:
         candidates = dict(zip(self.paths, layouts.find(self.paths, paths), strict=True))
@@ -106,17 +142,17 @@ class Selection:
                     "before saving it."
                 )
         if missing := [path for path, found in candidates.items() if not found]:
-            self._warn(f"the config names variables that match none here: {_some(missing)}.")
+            self._warn(f"the config names variables that match none here: {some(missing)}.")
         if unsure := [p for p, found in candidates.items() if found and layouts.is_numbered(p)]:
             self._warn(
-                f"the config knows {_some(unsure)} only by path. If the numbers in it are Keras's, "
+                f"the config knows {some(unsure)} only by path. If the numbers in it are Keras's, "
                 "and the model is subclassed, they may now belong to other layers. Name the "
                 "layers, or build the optimizer before saving it."
             )
         return {i for found in candidates.values() for i in found}
 
     def _warn(self, message: str) -> None:
-        warnings.warn(f"{self.method}: {message}", stacklevel=2)
+        warn(f"{self.method}: {message}")
 
 
 def _items(name: str, value: Any) -> list[Any]:
@@ -141,10 +177,6 @@ def _matching(patterns: Sequence[str], texts: Sequence[str]) -> set[int]:
 def _selected_by(pattern: str, paths: Sequence[str]) -> set[int]:
     names = [path.rpartition("/")[2] for path in paths]
     return _matching([pattern], names) | _matching([pattern], paths)
-
-
-def _some(paths: Sequence[str]) -> str:
-    return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
 
 
 class Selections:
@@ -175,14 +207,26 @@ class Selections:
         self._factors = collections.defaultdict(functools.partial(np.ones, len(built)))
         for item, positions in zip(self._items, resolved, strict=True):
             item.positions = positions
-            self._factors[item.method][positions] *= item.factor
+            if not isinstance(item.factor, tf.Variable):
+                self._factors[item.method][positions] *= item.factor
 
     def has(self, method: str) -> bool:
         return any(item.method == method for item in self._items)
 
-    def factors(self, method: str) -> Factors:
-        """Returns, per built variable, the product of the factors that `method` gave it."""
-        return self._factors[method]
+    def is_excluded(self, method: str, position: int) -> bool:
+        return not self._factors[method][position]
+
+    def factors(self, method: str, positions: list[int]) -> Factors | tf.Tensor:
+        """Returns, for these built variables, the product of the factors that `method` gave."""
+        product = self._factors[method][positions]
+        for item in self._items:
+            if item.method == method and isinstance(item.factor, tf.Variable):
+                is_selected = np.isin(positions, item.positions or [])
+                product = tf.where(is_selected, tf.cast(item.factor, tf.float64), 1) * product
+        return product
+
+    def variable_factors(self) -> list[tf.Variable]:
+        return [item.factor for item in self._items if isinstance(item.factor, tf.Variable)]
 
     def get_config(self) -> dict[str, Any] | None:
         if not self._items:
@@ -194,4 +238,4 @@ class Selections:
     def from_config(cls, config: dict[str, Any] | None) -> "Selections":
         if config is None:
             return cls()
-        return cls([Selection(**call) for call in config["calls"]], config["built_on"])
+        return cls([Selection.from_config(call) for call in config["calls"]], config["built_on"])

@@ -1,0 +1,31 @@
+"""Holds Ctrl-C back while Python is between two writes that belong together."""
+
+import contextlib
+import signal
+import threading
+import types
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Delivers a Ctrl-C when the block ends. A second one comes at once, in case it hangs."""
+    handler = signal.getsignal(signal.SIGINT)
+    # Python runs handlers on the main thread alone, and lets no other set them.
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    held: list[types.FrameType | None] = []
+
+    def hold(number: int, frame: types.FrameType | None) -> None:
+        held.append(frame)
+        if len(held) > 1:
+            handler(number, frame)
+
+    signal.signal(signal.SIGINT, hold)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held:
+            handler(signal.SIGINT, held[0])

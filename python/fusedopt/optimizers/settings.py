@@ -1,0 +1,208 @@
+"""An optimizer's settings: checked by name whenever they are set, and kept in its config."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, TypeAlias
+
+import tensorflow as tf
+
+from fusedopt._warnings import warn
+from fusedopt.ops import lists, scalars
+from fusedopt.ops.lists import Variable
+from fusedopt.optimizers import hyperparameters
+from fusedopt.optimizers.selections import Selections
+from fusedopt.optimizers.state import HasState
+
+# Given a setting's name and value, it returns what the optimizer keeps, or raises.
+Check: TypeAlias = Callable[[str, Any], Any]
+
+_LIMITS = ("clipnorm", "global_clipnorm", "clipvalue")  # The first that is set holds.
+_EMA_DEFAULTS = {"ema_momentum": 0.99, "ema_overwrite_frequency": None}
+# Settings that need variables, which only the build makes.
+_KIND_NEEDED = {
+    "use_ema": "average",
+    "gradient_accumulation_steps": "gradient_accumulator",
+    "amsgrad": "velocity_hat",
+}
+
+
+def switch(name: str, value: Any) -> bool:
+    """A stock optimizer's flag, for which it also takes None."""
+    return value is not None and scalars.flag(name, value)
+
+
+def _number(allowed: scalars.Range, default: float | None = None) -> Check:
+    def check(name: str, value: Any) -> Any:
+        if value is None or value is False:
+            return default
+        if isinstance(value, Variable) or tf.is_symbolic_tensor(value):
+            scalars.real(name, value, 1, None)
+            return lists.unwrap(name, value) if isinstance(value, Variable) else value
+        if callable(value):
+            raise TypeError(f"`{name}` must be a number or a variable. Received: {name}={value!r}")
+        return float(scalars.real(name, scalars.static(value), 1, allowed))
+
+    return check
+
+
+def _period(shortest: int) -> Check:
+    """A number of steps. Anything below `shortest` turns the feature off."""
+
+    def check(name: str, value: Any) -> int | None:
+        if value is None or value is False:
+            return None
+        if scalars.static(value) is None or callable(value):
+            raise TypeError(f"`{name}` must be a constant. Received: {name}={value!r}")
+        steps = scalars.constant(name, value, scalars.Range(0, 2**53, "in [0, 2**53]"))
+        return steps if steps >= shortest else None
+
+    return check
+
+
+def text(name: str, value: Any) -> str | None:
+    if value is not None and not isinstance(value, str):
+        raise TypeError(f"`{name}` must be a string. Received: {name}={value!r}")
+    return value
+
+
+# Those of every stock optimizer. A limit that is not positive means no clipping.
+INHERITED: Mapping[str, Check] = {
+    **dict.fromkeys(_LIMITS, _number(scalars.Range(-math.inf, math.inf, "a number"))),
+    "loss_scale_factor": _number(scalars.GRAD_SCALE),
+    "use_ema": switch,
+    "ema_momentum": _number(scalars.UP_TO_ONE, _EMA_DEFAULTS["ema_momentum"]),
+    "ema_overwrite_frequency": _period(1),
+    "gradient_accumulation_steps": _period(2),
+    "jit_compile": switch,
+    "name": text,
+}
+
+
+def warn_if_traced(state: Any, name: str, may_be_variable: bool) -> None:
+    if state.is_traced:
+        variable = f", or give `{name}` as a tf.Variable from the start" if may_be_variable else ""
+        warn(
+            f"`{name}` was set after a step was traced, and that step keeps the old value. Compile "
+            f"the model again or make a new tf.function{variable}."
+        )
+
+
+class Settings(HasState):
+    """The part of a fused optimizer that holds its settings."""
+
+    HYPERPARAMETERS: ClassVar[Mapping[str, scalars.Range]]  # Numbers, variables or schedules.
+    OPTIONS: ClassVar[Mapping[str, Check]]  # The rule's other settings.
+    SCHEDULES: ClassVar[Any]  # That Keras's `optimizers.schedules` module.
+
+    @classmethod
+    def _is_setting(cls, name: str) -> bool:
+        return name in cls.HYPERPARAMETERS or name in cls.OPTIONS or name in INHERITED
+
+    @classmethod
+    def _checked_setting(cls, name: str, value: Any) -> Any:
+        if name not in cls.HYPERPARAMETERS:
+            return (cls.OPTIONS.get(name) or INHERITED[name])(name, value)
+        if name == "weight_decay" and value is None:
+            return None
+        return hyperparameters.checked(name, value, cls.HYPERPARAMETERS[name])
+
+    @classmethod
+    def _checked_arguments(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """For a stock constructor, which would trip over a bad value without naming it."""
+        checked = dict(arguments)
+        for name in filter(cls._is_setting, arguments):
+            try:
+                checked[name] = cls._checked_setting(name, arguments[name])
+            except (TypeError, ValueError) as error:
+                if name not in _EMA_DEFAULTS or switch("use_ema", arguments.get("use_ema")):
+                    raise
+                warn(f"Without `use_ema` this setting has no effect, so it is ignored: {error}")
+                checked[name] = _EMA_DEFAULTS[name]
+        return checked
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # The constructors set much before there is any state.
+        is_change = "_fused" in vars(self)
+        if name == "learning_rate":
+            if not (tf.is_tensor(value) or callable(value)):
+                # Once it is in a variable on a GPU, a bad rate could only make steps be skipped.
+                scalars.real(name, value, 1, scalars.NON_NEGATIVE)
+            elif callable(value) and is_change and value is not vars(self).get("_learning_rate"):
+                hyperparameters.checked(name, value, scalars.NON_NEGATIVE)
+                warn_if_traced(self._fused, name, may_be_variable=True)
+        elif self._is_setting(name):
+            value, held = self._checked_setting(name, value), vars(self).get(name)
+            if (
+                isinstance(value, float)
+                and isinstance(held, tf.Variable)
+                and held.dtype.is_floating
+            ):
+                # As with the learning rate: a step that has been traced keeps reading the variable.
+                held.assign(value)
+                return
+            is_same = value is held if tf.is_tensor(value) or tf.is_tensor(held) else value == held
+            if is_change and not is_same and not self._allows_change(name, value):
+                return
+        super().__setattr__(name, value)
+
+    def _allows_change(self, name: str, value: Any) -> bool:
+        """Warns of a change that will not have its whole effect. The rule may refuse one."""
+        state = self._fused
+        if (
+            name in _KIND_NEEDED
+            and value
+            and state.is_built
+            and _KIND_NEEDED[name] not in state.kept
+        ):
+            warn(
+                f"`{name}` stays off: it needs variables that only the build makes. Give it to a "
+                "new optimizer."
+            )
+            return False
+        others = [x for x in _LIMITS if x != name and getattr(self, x) is not None]
+        if name in _LIMITS and value is not None and others:
+            warn(f"`{name}` and `{others[0]}` are both set, and only one holds. Set one to None.")
+        # What is assigned during a trace is that trace's own business.
+        if name not in ("name", "jit_compile") and tf.executing_eagerly():
+            warn_if_traced(state, name, isinstance(value, float) or tf.is_tensor(value))
+        return True
+
+    def get_config(self) -> dict[str, Any]:
+        config: dict[str, Any] = super().get_config()  # type: ignore[misc]
+        for name in [*self.HYPERPARAMETERS, *self.OPTIONS, *(INHERITED.keys() & config.keys())]:
+            value = getattr(self, name)
+            if isinstance(value, tf.Variable):
+                config.setdefault("variable_dtypes", {})[name] = value.dtype.name
+                value = value.numpy().item()
+            config[name] = self.SCHEDULES.serialize(value) if callable(value) else value
+        config.update(dataclasses.asdict(self._fused.precision))
+        if selections := self._fused.selections.get_config():
+            config["selections"] = selections
+        return config
+
+    @classmethod
+    def from_config(
+        cls, config: Mapping[str, Any], custom_objects: dict[str, Any] | None = None
+    ) -> Any:
+        arguments = dict(config)
+        selections = Selections.from_config(arguments.pop("selections", None))
+        for name in ("use_ema", "amsgrad"):
+            # Only `get_config` writes a seed. Release 0.1.0 stored such text, and trained by it.
+            if isinstance(word := arguments.get(name), str) and "seed" in config:
+                warn(f"The config has the text {word!r} for `{name}`, which means {bool(word)}.")
+                arguments[name] = bool(word)
+        for name in cls.HYPERPARAMETERS:
+            if isinstance(arguments.get(name), dict):
+                arguments[name] = cls.SCHEDULES.deserialize(arguments[name], custom_objects)
+        for name, dtype in arguments.pop("variable_dtypes", {}).items():
+            arguments[name] = tf.Variable(arguments[name], trainable=False, dtype=dtype, name=name)
+        optimizer = super().from_config(arguments, custom_objects)  # type: ignore[misc]
+        optimizer._fused.selections = selections
+        optimizer._track_factors()
+        return optimizer
+
+    def _track_factors(self) -> None:
+        """A checkpoint or a SavedModel holds only variables that an attribute leads to."""
+        if factors := self._fused.selections.variable_factors():
+            self.learning_rate_factors = factors

@@ -1,0 +1,55 @@
+"""What the parts of a fused optimizer share."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import tensorflow as tf
+
+from fusedopt.ops import lists
+from fusedopt.ops.lists import Variable
+from fusedopt.optimizers.precision import Precision
+from fusedopt.optimizers.saved_state import Saved
+from fusedopt.optimizers.selections import Selections
+
+
+@dataclasses.dataclass
+class State:
+    """Kept in a plain object, so that neither Keras nor a checkpoint tracks what it holds."""
+
+    precision: Precision
+    selections: Selections = dataclasses.field(default_factory=Selections)
+    # The variables that it is built on, and their positions by the `id` of their `tf.Variable`.
+    weights: list[Variable] = dataclasses.field(default_factory=list)
+    positions: dict[int, int] = dataclasses.field(default_factory=dict)
+    # Slots, averages, accumulators and remainders: by kind, then by their weight's position.
+    kept: dict[str, dict[int, tf.Variable]] = dataclasses.field(default_factory=dict)
+    # How many variables the optimizer had before it was built, once it is.
+    unbuilt_count: int | None = None
+    # State that was loaded before the build, and the values that its first few replaced.
+    waiting: tuple[Saved, list[Any]] | None = None
+    # An iteration count, and the weights whose averages had seen no step at that count.
+    unstarted: tuple[int, list[int]] | None = None
+    is_traced: bool = False
+    # The positions of tables whose gradient a warning has already called dense.
+    dense_tables: set[int] = dataclasses.field(default_factory=set)
+
+    @property
+    def is_built(self) -> bool:
+        return self.unbuilt_count is not None
+
+    def position_of(self, variable: Variable) -> int | None:
+        return self.positions.get(id(lists.unwrap("var_list", variable)))
+
+
+class HasState:
+    """The members that a rule, an adapter or the stock optimizer provides."""
+
+    RULE: ClassVar[str]  # Saved slots load only into an optimizer of the same rule.
+    SLOTS: ClassVar[Sequence[str]]
+
+    _fused: State
+    _iterations: Variable
+    iterations: Variable
+    variables: list[Variable]
+    name: str

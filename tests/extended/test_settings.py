@@ -1,0 +1,198 @@
+"""Every setting is checked by name, survives a config, and is never changed in vain in silence."""
+
+import inspect
+import json
+
+import fusedopt
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from kits import Kit, each_adam, each_kit, each_rule, fit, step
+from support import arrays, assert_close, snapshot
+
+INHERITED = ["clipnorm", "clipvalue", "global_clipnorm", "use_ema", "ema_momentum"]
+INHERITED += ["ema_overwrite_frequency"]
+KERAS_3 = ["loss_scale_factor", "gradient_accumulation_steps"]
+
+
+def arguments_of(kit):
+    names = {*INHERITED, *(["jit_compile"] if kit.is_legacy else KERAS_3)}
+    for cls in kit.cls.__mro__:
+        if cls.__name__.endswith(("Adam", "AdamW", "LarsRule")):
+            names |= inspect.signature(cls.__init__).parameters.keys()
+    if "AdamW" in repr(kit):
+        names.discard("decoupled_weight_decay")
+    names -= {"self", "args", "kwargs", "name"}
+    return sorted(names | {"state_dtype", "master_weights", "seed"})
+
+
+@each_kit
+@pytest.mark.parametrize("value", ["false", "0.5", "2", [1, 1], np.nan, {}], ids=repr)
+def test_every_argument_refuses_a_bad_value_by_name(kit, value):
+    names = arguments_of(kit)
+    assert len(names) >= 15
+    for name in names:
+        with pytest.raises((TypeError, ValueError), match=f"`{name}[`[]"):
+            kit.cls(**{"use_ema": True, name: value})
+    with pytest.raises(TypeError, match="`name`"):
+        kit.cls(name=3)
+
+
+@each_kit
+def test_an_assignment_is_checked_as_an_argument_is(kit):
+    optimizer = kit.cls()
+    before = optimizer.get_config()
+    for name in set(arguments_of(kit)) - {"state_dtype", "master_weights", "seed"}:
+        if hasattr(optimizer, name):
+            with pytest.raises((TypeError, ValueError), match=f"`{name}`"):
+                setattr(optimizer, name, "false")
+    assert optimizer.get_config() == before
+
+
+@each_rule
+def test_a_bad_ema_setting_without_ema_only_warns(kit):
+    with pytest.warns(UserWarning, match="`ema_overwrite_frequency` is -1"):
+        assert kit.cls(ema_overwrite_frequency=-1).ema_overwrite_frequency is None
+    assert kit.cls(use_ema=None, ema_momentum=None).use_ema is False
+
+
+@each_adam
+def test_text_that_release_0_1_0_stored_for_a_flag_keeps_its_meaning(kit):
+    with pytest.warns(UserWarning, match="'false' for `use_ema`, which means True"):
+        assert kit.cls.from_config(kit.cls().get_config() | {"use_ema": "false"}).use_ema is True
+    with pytest.raises(TypeError, match="`use_ema`"):
+        kit.cls.from_config({"use_ema": "false"})
+
+
+NUMBERS = [float, np.float32, np.array, tf.constant, tf.Variable, keras.Variable]
+COUNTS = [int, float, np.int64, tf.constant]
+WRITTEN = [
+    *({name: kind(0.5)} for name in [*INHERITED[:3], "weight_decay"] for kind in NUMBERS),
+    *({"loss_scale_factor": kind(4.0)} for kind in NUMBERS),
+    *({"use_ema": True, "ema_momentum": kind(0.5)} for kind in NUMBERS),
+    *({"use_ema": kind(True), "ema_overwrite_frequency": 2} for kind in [np.bool_, tf.constant]),
+    *({"use_ema": 1, "ema_overwrite_frequency": kind(2)} for kind in COUNTS),
+    *({"gradient_accumulation_steps": kind(2)} for kind in COUNTS),
+    {"clipnorm": tf.Variable(1)},
+]
+
+
+def trained(optimizer, wrap):
+    w = [tf.Variable(x) for x in arrays(0, shapes=[(5,), (2,)])]
+    run = wrap(lambda: step(optimizer, [3 * x for x in w], w))
+    for _ in range(3):
+        run()
+    optimizer.finalize_variable_values(w)
+    return snapshot(w)
+
+
+@each_rule
+def test_whatever_is_accepted_trains_as_a_plain_number_does_and_survives_a_config(kit):
+    for arguments in WRITTEN:
+        if kit.is_legacy and arguments.keys() & KERAS_3:
+            continue
+        plain = {name: np.asarray(value).item() for name, value in arguments.items()}
+        optimizer = kit.cls(0.1, epsilon=0.1, **arguments)
+        clone = kit.cls.from_config(json.loads(json.dumps(optimizer.get_config(), default=float)))
+        expected = trained(kit.cls(0.1, epsilon=0.1, **plain), lambda function: function)
+        assert trained(optimizer, tf.function) == expected, arguments
+        assert trained(clone, lambda function: function) == expected, arguments
+
+
+def half():
+    return 0.5
+
+
+@each_rule
+def test_a_function_survives_a_config_given_its_name(kit):
+    config = kit.cls(weight_decay=half).get_config()
+    assert kit.cls.from_config(config, {"half": half}).weight_decay is half
+
+
+def changes(kit):
+    own = {"momentum": 0.5, "nesterov": True} if "LARS" in repr(kit) else {"beta_1": 0.5}
+    own |= {} if "LARS" in repr(kit) else {"maximize": True, "epsilon_mode": "torch"}
+    schedule = kit.keras.optimizers.schedules.CosineDecay(0.05, 9)
+    return own | {"weight_decay": 0.5, "clipnorm": 0.1, "learning_rate": schedule}
+
+
+@each_rule
+def test_a_setting_changed_after_a_trace_warns_at_the_users_line_and_the_cure_works(kit):
+    for name, value in changes(kit).items():
+
+        def result(first, name=name, value=value):
+            w, optimizer = [tf.Variable([3.0, 4.0])], kit.cls(0.1, epsilon=0.1)
+            first(lambda: step(optimizer, [2 * w[0]], w))()
+            if first is tf.function:
+                with pytest.warns(UserWarning, match=f"`{name}` was set after.*Compile") as caught:
+                    setattr(optimizer, name, value)
+                assert caught[0].filename == __file__
+            elif first is not unchanged:
+                setattr(optimizer, name, value)
+            tf.function(lambda: step(optimizer, [2 * w[0]], w))()
+            return snapshot(w)
+
+        assert result(tf.function) == result(lambda f: f) != result(unchanged), name
+
+
+def unchanged(function):
+    return function
+
+
+@each_rule
+def test_what_reaches_a_traced_step_or_changes_nothing_does_not_warn(kit):
+    def result(wrap):
+        w, optimizer = [tf.Variable([0.0])], kit.cls(1.0, epsilon=0.5, clipvalue=tf.Variable(1.0))
+        run = wrap(lambda: step(optimizer, [[5.0]], w))
+        run()
+        optimizer.clipvalue, optimizer.learning_rate, optimizer.epsilon = 2, 0.5, 0.5
+        run()
+        return snapshot(w)
+
+    assert result(tf.function) == result(unchanged)
+
+
+@each_adam
+@pytest.mark.parametrize("name", ["use_ema", "amsgrad"])
+def test_a_setting_that_needs_state_is_refused_after_the_build(kit, name):
+    w, optimizer = [tf.Variable([1.0])], kit.cls(0.5, epsilon=0.0)
+    optimizer.build(w)
+    with pytest.warns(UserWarning, match=f"`{name}` stays off.*new optimizer"):
+        setattr(optimizer, name, True)
+    step(optimizer, [[1.0]], w)
+    assert_close(w, [[0.5]], 1e-6)
+    assert optimizer.get_config()[name] is False
+
+
+@each_adam
+def test_amsgrad_can_be_turned_off(kit):
+    def result(amsgrad):
+        w, optimizer = [tf.Variable([1.0])], kit.cls(0.5, beta_2=0.5, amsgrad=amsgrad)
+        step(optimizer, [[9.0]], w)
+        optimizer.amsgrad = False
+        step(optimizer, [[1.0]], w)
+        return snapshot(w)
+
+    assert result(True) == result(False)
+
+
+@each_adam
+def test_settings_that_exclude_each_other_are_named_on_assignment_too(kit):
+    with pytest.raises(ValueError, match="`lazy` cannot be used with `use_ema`"):
+        kit.cls(lazy=True).use_ema = True
+    with pytest.warns(UserWarning, match="`clipvalue` and `clipnorm` are both set"):
+        kit.cls(clipnorm=1.0).clipvalue = 1.0
+
+
+def test_a_setting_given_to_the_wrapper_reaches_the_optimizer_inside():
+    model = Kit(keras, None).two_layers(dtype="mixed_float16")
+    model.dtype_policy = "mixed_float16"
+    inner = fusedopt.Adam()
+    model.compile(inner, "mse", jit_compile=False)
+    model.optimizer.beta_1, model.optimizer.use_ema = 0.5, True
+    assert (inner.beta_1, inner.use_ema, model.optimizer.beta_1) == (0.5, True, 0.5)
+    assert len(fit(model).optimizer.variables) == 4 + 2 + 3 * 4
+    for name in ["beta_2", "dynamic_growth_steps", "initial_scale", "loss_scale_factor"]:
+        with pytest.warns(UserWarning, match=f"`{name}`"):
+            setattr(model.optimizer, name, 0.5 if name == "beta_2" else 4)
