@@ -285,6 +285,7 @@ def test_a_saved_variable_that_could_be_either_of_two_is_an_error():
     "select",
     [
         lambda o, frozen: o.scale_learning_rate(0.1, var_list=frozen.trainable_weights),
+        lambda o, frozen: o.scale_learning_rate(0.1, frozen.trainable_weights, ["bias"]),
         lambda o, frozen: o.exclude_from_weight_decay(var_names=[]),
         lambda o, frozen: o.exclude_from_layer_adaptation([]),
         lambda o, frozen: (o.scale_learning_rate(0.1, frozen), o.build([tf.Variable(1.0)])),

@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 import tf_keras
+from tf_keras.src.mixed_precision.loss_scale_optimizer import LossScaleOptimizerV3
 
 from fusedopt._interrupts import uninterrupted
 from fusedopt.ops import lists, scalars, sparse
@@ -34,6 +35,7 @@ def _register(cls: type) -> type:
 
 class _Adapter(fused.Fused, tf_keras.optimizers.Optimizer):
     SCHEDULES = tf_keras.optimizers.schedules
+    LOADS_BEFORE_WEIGHTS = True
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         precision = Precision.take(kwargs)
@@ -221,5 +223,26 @@ class _Momentum(tf_keras.optimizers.Optimizer):
 class FusedLARS(LarsRule, _Adapter, _Momentum):
     """`fusedopt.LARS` for tf-keras. Model Garden's classic LARS is `variant="optax"`."""
 
+
+def _pass_on(method: str) -> None:
+    """Has tf-keras's loss scaling wrapper hand a call to the optimizer inside, if that is ours.
+
+    `compile` adds the wrapper unasked. It would keep a setting to itself, and fail to load state
+    before the build.
+    """
+    own = getattr(LossScaleOptimizerV3, method)
+
+    def passing(wrapper: Any, first: Any, *rest: Any) -> None:
+        inner = vars(wrapper).get("_optimizer")
+        if isinstance(inner, _Adapter) and (method != "__setattr__" or inner._is_setting(first)):
+            getattr(inner, method)(first, *rest)
+        else:
+            own(wrapper, first, *rest)
+
+    setattr(LossScaleOptimizerV3, method, passing)
+
+
+for _method in ("__setattr__", "save_own_variables", "load_own_variables"):
+    _pass_on(_method)
 
 Adam, AdamW, LARS = FusedAdam, FusedAdamW, FusedLARS

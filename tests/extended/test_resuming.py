@@ -102,23 +102,87 @@ def test_a_checkpoint_from_before_unfreezing_restores_the_layer_that_trained(kit
 
 
 @each_rule
-def test_another_layers_state_of_the_same_shapes_is_not_taken(kit, tmp_path):
-    source = fit(kit.two_layers(kit.cls(0.1, use_ema=True), frozen=0))
+@built_or_not
+@pytest.mark.parametrize("scaled", [False, True])
+def test_another_layers_state_of_the_same_shapes_is_not_taken(kit, built, scaled, tmp_path):
+    optimizer = kit.cls(0.5, use_ema=True)
+    if scaled:
+        optimizer = kit.keras.mixed_precision.LossScaleOptimizer(optimizer, initial_scale=2.0)
+    source = fit(kit.two_layers(optimizer, frozen=0))
     target, fresh = (kit.two_layers(kit.cls(0.1, use_ema=True), frozen=1, seed=1) for _ in range(2))
-    target.load_weights(saved(source, tmp_path))
     for ours, theirs in zip(fresh.layers, source.layers, strict=True):
         ours.set_weights(theirs.get_weights())
+    if built:
+        target.optimizer.build(target.trainable_variables)
+    target.load_weights(saved(source, tmp_path))
     with pytest.warns(UserWarning, match="Nothing here matches its average.*starts afresh"):
         fit(target)
     assert state(target) == state(fit(fresh))
 
 
 @each_rule
-def test_state_that_only_order_can_place_says_so(kit, tmp_path):
-    source = fit(kit.two_layers(kit.cls(0.1), frozen=0))
-    target = kit.two_layers(kit.cls(0.1), frozen=1, seed=1)
+def test_a_built_optimizer_of_another_instance_resumes_without_a_warning(kit, tmp_path):
+    source, target = (kit.two_layers(kit.cls(0.1, use_ema=True), seed=i) for i in range(2))
+    target.optimizer.build(target.trainable_variables)
+    target.load_weights(saved(fit(source), tmp_path))
+    assert state(target) == state(source)
+    assert state(fit(target)) == state(fit(source))
+
+
+def test_a_traced_step_gets_no_average_by_guess(tmp_path):
+    kit = ADAM
+    source = fit(kit.two_layers(kit.cls(0.0, use_ema=True), frozen=0))
+    target = fit(kit.two_layers(kit.cls(0.0, use_ema=True), frozen=1, seed=1))
     with pytest.warns(UserWarning, match="matched to the weights by their order"):
-        load(target, saved(source, tmp_path), built=True)
+        target.load_weights(saved(source, tmp_path))
+    assert_close(fit(target).layers[0].weights, source.layers[0].weights, 1e-6)
+
+
+@each_rule
+@pytest.mark.filterwarnings("ignore:.*matched to the weights by their order")
+def test_a_traced_step_resumes_from_another_instances_file(kit, tmp_path):
+    source, target = (fit(kit.two_layers(kit.cls(0.1, use_ema=True), seed=i)) for i in range(2))
+    target.load_weights(saved(source, tmp_path))
+    assert state(fit(target)) == state(fit(source))
+
+
+@each_rule
+@pytest.mark.parametrize("before", ["rate", "schedule"])
+def test_a_saved_count_does_not_run_a_new_schedule_out(kit, before, tmp_path):
+    def scheduled(steps, seed):
+        rate = kit.keras.optimizers.schedules.CosineDecay(0.1, steps) if steps else 0.1
+        return kit.two_layers(kit.cls(rate), seed=seed)
+
+    source, target = fit(scheduled(9 * (before == "schedule"), 0)), scheduled(2, 1)
+    target.load_weights(saved(source, tmp_path))
+    with pytest.warns(UserWarning, match="another learning rate schedule"):
+        fit(target)
+    assert target.optimizer.iterations.numpy() == 2
+    assert snapshot(target.weights) != snapshot(source.weights)
+    same = scheduled(9 * (before == "schedule"), 2)
+    same.load_weights(saved(source, tmp_path))
+    assert state(fit(same)) == state(fit(source))
+
+
+@built_or_not
+@pytest.mark.parametrize("trained", [False, True])
+def test_an_unbuilt_wrappers_dummy_rate_is_not_taken_for_the_optimizers(built, trained, tmp_path):
+    source = ADAM.two_layers(fusedopt.Adam(0.25))
+    inner = (fit(source) if trained else source).optimizer
+    source.compile(fusedopt.LossScaleOptimizer(inner), "mse")
+    target = load(ADAM.two_layers(fusedopt.Adam(0.25), seed=1), saved(source, tmp_path), built)
+    assert snapshot(target.optimizer.variables)[: len(inner.variables)] == snapshot(inner.variables)
+
+
+@each_rule
+def test_compile_then_load_works_under_either_keras_wrapper(kit, tmp_path):
+    def scaled(seed):
+        wrapper = kit.keras.mixed_precision.LossScaleOptimizer(kit.cls(0.1), initial_scale=2.0)
+        return kit.two_layers(wrapper, seed=seed, dtype="mixed_float16")
+
+    source, target = fit(scaled(0)), scaled(1)
+    target.load_weights(saved(source, tmp_path))
+    assert state(fit(target)) == state(fit(source))
 
 
 @each_rule
@@ -175,10 +239,12 @@ def test_a_saved_rate_that_replaces_the_compiled_one_warns_unless_one_is_set_aft
     path = saved(fit(ADAM.two_layers(fusedopt.Adam(0.5))), tmp_path)
     resumed, changed = (ADAM.two_layers(fusedopt.Adam(0.25), seed=1) for _ in range(2))
     resumed.load_weights(path)
-    with pytest.warns(
-        UserWarning, match="resumes at the saved learning rate, 0.5, and not at 0.25"
-    ):
+    with pytest.warns(UserWarning, match="the saved learning rate, 0.5, in place of 0.25"):
         assert fit(resumed).optimizer.learning_rate.numpy() == 0.5
+    derived = ADAM.two_layers(fusedopt.Adam(0.25), seed=1)
+    derived.load_weights(path)
+    with pytest.warns(UserWarning, match="the saved learning rate"):
+        fit(derived, callbacks=[keras.callbacks.LearningRateScheduler(lambda _, rate: rate * 0.9)])
     changed.load_weights(path)
     changed.optimizer.learning_rate = 0.25
     assert fit(changed).optimizer.learning_rate.numpy() == 0.25

@@ -65,6 +65,14 @@ def test_text_that_release_0_1_0_stored_for_a_flag_keeps_its_meaning(kit):
         kit.cls.from_config({"use_ema": "false"})
 
 
+@each_adam
+def test_a_tensor_that_release_0_1_0_stored_for_a_setting_is_read(kit):
+    stored = kit.keras.saving.serialize_keras_object(tf.constant(0.5))
+    config = kit.cls().get_config() | {"clipnorm": stored, "use_ema": 1.0}
+    optimizer = kit.cls.from_config(config)
+    assert (optimizer.clipnorm, optimizer.use_ema) == (0.5, True)
+
+
 NUMBERS = [float, np.float32, np.array, tf.constant, tf.Variable, keras.Variable]
 COUNTS = [int, float, np.int64, tf.constant]
 WRITTEN = [
@@ -196,3 +204,11 @@ def test_a_setting_given_to_the_wrapper_reaches_the_optimizer_inside():
     for name in ["beta_2", "dynamic_growth_steps", "initial_scale", "loss_scale_factor"]:
         with pytest.warns(UserWarning, match=f"`{name}`"):
             setattr(model.optimizer, name, 0.5 if name == "beta_2" else 4)
+
+
+@each_adam
+def test_either_keras_wrapper_passes_a_setting_on(kit):
+    inner = kit.cls()
+    wrapper = kit.keras.mixed_precision.LossScaleOptimizer(inner)
+    wrapper.beta_1, wrapper.weight_decay = 0.5, 0.25
+    assert (inner.beta_1, inner.weight_decay) == (0.5, 0.25)

@@ -174,3 +174,10 @@ def test_a_releases_files_go_on_to_the_same_bits(release):
     for name in release.program.TF_KERAS_OPTIMIZERS:
         model = tf_keras.models.load_model(release.folder / f"tf_keras_{name}.keras")
         assert release.program.now_and_later(model) == release.expected[f"tf_keras_{name}"]
+
+
+def test_a_step_with_averages_can_be_built_in_a_tensorflow_1_graph():
+    with tf.Graph().as_default() as graph:
+        w = tf.Variable([1.0])
+        fusedopt.tf_keras.Adam(use_ema=True).apply_gradients([(tf.ones([1]), w)])
+    assert "Fusedopt>ApplyAdam" in {op.type for op in graph.get_operations()}

@@ -148,6 +148,7 @@ class FusedOptimizer(fused.Fused, keras.optimizers.Optimizer):
                 if not self.built:
                     self.build(variables)
             self._check_variables_are_known(variables)
+            self._settle_loaded_state()
         return grads, variables
 
     def _step(

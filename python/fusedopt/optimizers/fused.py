@@ -133,6 +133,7 @@ class Fused(Settings, Resuming):
         """With `use_ema`, gives each of these variables that has an average its value."""
         averages = self._fused.kept.get("average", {}) if self.use_ema else {}  # type: ignore[attr-defined]
         variables = lists.as_list("var_list", var_list) if averages else []
+        self._settle_loaded_state()
         self._start_averages()
         with uninterrupted():
             self._take_averages(
@@ -240,7 +241,7 @@ def _finishing(build: Callable[..., None]) -> Callable[..., None]:
                 vars(cls).get("build") for cls in type(self).__mro__ if issubclass(cls, Fused)
             )
             if next(filter(None, builds)) is finishing:
-                self._finish_build()
+                self._settle_loaded_state()
 
     return finishing
 

@@ -15,7 +15,7 @@ Hyperparameter: TypeAlias = scalars.Scalar | keras.Variable | Schedule | Callabl
 
 def checked(name: str, value: Hyperparameter, allowed: scalars.Range) -> Hyperparameter:
     """Returns what an optimizer keeps: a constant as a float, anything that can change as it is."""
-    if _is_schedule(value):
+    if is_schedule(value):
         return value
     if callable(value):
         try:
@@ -47,13 +47,13 @@ def checked(name: str, value: Hyperparameter, allowed: scalars.Range) -> Hyperpa
 
 def current(name: str, value: Any, iterations: Variable) -> scalars.Converted:
     """Returns the value for this step, as float64. The op checks its range."""
-    if _is_schedule(value):
+    if is_schedule(value):
         value = value(iterations)
     elif callable(value):
         value = value()
     return scalars.real(name, value, 1, None)
 
 
-def _is_schedule(value: Any) -> bool:
+def is_schedule(value: Any) -> bool:
     """By name, as Keras 3 and tf-keras each have the class."""
     return any(base.__name__ == "LearningRateSchedule" for base in type(value).__mro__)

@@ -156,8 +156,11 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
 
     def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
         """Stores `variables`, with a scale that has been loaded but still waits for the build."""
-        values = self.variables[:2] + (self._own.loaded or []) + self.variables[2:]
-        saved_state.write(store, saved_state.Saved(values, None))
+        inner = self.inner_optimizer
+        is_ours = isinstance(inner, FusedOptimizer)
+        saved = inner._saved() if is_ours else saved_state.Saved(inner.variables, None)
+        values = [*self._variables, *(self._own.loaded or []), *saved.values]
+        saved_state.write(store, saved_state.Saved(values, saved.contents))
 
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
         """Loads the scale. Keras loads the inner optimizer next, from its own copy in the file."""
@@ -172,7 +175,7 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
         if not saved_state.is_wrappers(values):  # It was saved without a wrapper.
             self.inner_optimizer.load_own_variables(store)
         elif isinstance(store, dict):  # It is no file, so nothing comes next.
-            rest = saved_state.read(store).values[4 if has_scale else 2 :]
+            rest = saved_state.without_wrapper(saved_state.read(store)).values
             self.inner_optimizer.load_own_variables({str(i): x for i, x in enumerate(rest)})
 
     def _take_loaded_scale(self) -> None:
@@ -201,7 +204,7 @@ def _new_wrapper(cls: type, inner_optimizer: Any = None, *args: Any, **kwargs: A
     held = getattr(inner_optimizer, "optimizers", [inner_optimizer])  # Of a MultiOptimizer.
     is_ours = any(isinstance(optimizer, FusedOptimizer) for optimizer in held)
     stock = keras.optimizers.LossScaleOptimizer
-    wrapper = object.__new__(LossScaleOptimizer if is_ours and cls is stock else cls)
+    wrapper: Any = object.__new__(LossScaleOptimizer if is_ours and cls is stock else cls)
     if (
         is_ours and type(wrapper).check_finite is stock.check_finite
     ):  # A user's subclass of Keras's.

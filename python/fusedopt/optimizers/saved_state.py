@@ -27,6 +27,7 @@ class Contents:
     digests: list[int]  # Of the weights' values. Empty where those are not known.
     # For each variable, its kind and its weight's position. None for one such as the count.
     roles: list[Any]
+    scheduled_rate: float = -1  # At the saved count, if it came from a schedule.
 
     def describe(self, variables: Sequence[int]) -> str:
         roles = [role for i in variables if (role := self.roles[i])]
@@ -43,6 +44,15 @@ class Saved:
     @property
     def is_trained(self) -> bool:
         return bool(np.any(self.values[0]))
+
+
+@dataclasses.dataclass
+class Waiting:
+    """State that has been loaded, and waits for the build or for its weights."""
+
+    saved: Saved
+    replaced: list[Any]  # The optimizer's own count and rate, which it has taken the place of.
+    was_built: bool
 
 
 def write(store: MutableMapping[str, Any], saved: Saved) -> None:
@@ -73,6 +83,12 @@ def is_wrappers(values: Sequence[Any]) -> bool:
 def has_loss_scale(values: Sequence[Any]) -> bool:
     """Whether that wrapper was built, so that the inner optimizer's count is its fifth variable."""
     return is_wrappers(values) and len(values) > 4 and _is_count(values[4]) and bool(values[3])
+
+
+def without_wrapper(saved: Saved) -> Saved:
+    """Returns the inner optimizer's part, if a LossScaleOptimizer saved this."""
+    own = 4 if has_loss_scale(saved.values) else 2 if is_wrappers(saved.values) else 0
+    return Saved(saved.values[own:], saved.contents)
 
 
 def _is_count(value: Any) -> bool:

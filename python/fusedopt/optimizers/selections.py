@@ -58,9 +58,9 @@ class Selection:
             _check_pattern(f"var_names[{i}]", pattern)
         selection = cls(method, patterns, [path_of(v) for v in variables], factor, None, variables)
         selection.layers = [item for item in listed if isinstance(item, Layer)]
-        if not (listed or patterns) and (var_list is not None or var_names is not None):
+        if not listed and (var_list is not None or (var_names is not None and not patterns)):
             selection._warn(
-                "the list is empty, so this selects nothing. A frozen layer has no "
+                "a list is empty, so it selects nothing. A frozen layer has no "
                 "`trainable_weights`: pass the layer itself."
             )
         if method == "exclude_from_weight_decay":

@@ -29,7 +29,8 @@ _KIND_NEEDED = {
 
 def switch(name: str, value: Any) -> bool:
     """A stock optimizer's flag, for which it also takes None."""
-    return value is not None and scalars.flag(name, value)
+    whole = int(value) if isinstance(value, float) and value in (0, 1) else value
+    return value is not None and scalars.flag(name, whole)
 
 
 def _number(allowed: scalars.Range, default: float | None = None) -> Check:
@@ -187,11 +188,8 @@ class Settings(HasState):
     ) -> Any:
         arguments = dict(config)
         selections = Selections.from_config(arguments.pop("selections", None))
-        for name in ("use_ema", "amsgrad"):
-            # Only `get_config` writes a seed. Release 0.1.0 stored such text, and trained by it.
-            if isinstance(word := arguments.get(name), str) and "seed" in config:
-                warn(f"The config has the text {word!r} for `{name}`, which means {bool(word)}.")
-                arguments[name] = bool(word)
+        if "seed" in config:  # Only `get_config` writes one.
+            arguments = _migrated(arguments)
         for name in cls.HYPERPARAMETERS:
             if isinstance(arguments.get(name), dict):
                 arguments[name] = cls.SCHEDULES.deserialize(arguments[name], custom_objects)
@@ -206,3 +204,18 @@ class Settings(HasState):
         """A checkpoint or a SavedModel holds only variables that an attribute leads to."""
         if factors := self._fused.selections.variable_factors():
             self.learning_rate_factors = factors
+
+
+def _migrated(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Release 0.1.0 stored stock's settings as they were given, and took any value for a flag."""
+    plain = dict(config)
+    for name in config.keys() & {*INHERITED, "amsgrad"}:
+        if isinstance(plain[name], dict) and plain[name].get("class_name") in (
+            "__tensor__",
+            "__numpy__",
+        ):
+            plain[name] = plain[name]["config"]["value"]
+        if name in ("use_ema", "amsgrad") and plain[name] not in (None, False, True):
+            warn(f"The config has {plain[name]!r} for `{name}`, which means {bool(plain[name])}.")
+            plain[name] = bool(plain[name])
+    return plain

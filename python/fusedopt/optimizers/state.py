@@ -9,7 +9,7 @@ import tensorflow as tf
 from fusedopt.ops import lists
 from fusedopt.ops.lists import Variable
 from fusedopt.optimizers.precision import Precision
-from fusedopt.optimizers.saved_state import Saved
+from fusedopt.optimizers.saved_state import Waiting
 from fusedopt.optimizers.selections import Selections
 
 
@@ -26,8 +26,7 @@ class State:
     kept: dict[str, dict[int, tf.Variable]] = dataclasses.field(default_factory=dict)
     # How many variables the optimizer had before it was built, once it is.
     unbuilt_count: int | None = None
-    # State that was loaded before the build, and the values that its first few replaced.
-    waiting: tuple[Saved, list[Any]] | None = None
+    waiting: Waiting | None = None
     # An iteration count, and the weights whose averages had seen no step at that count.
     unstarted: tuple[int, list[int]] | None = None
     is_traced: bool = False
@@ -50,6 +49,7 @@ class HasState:
 
     _fused: State
     _iterations: Variable
+    _learning_rate: Any
     iterations: Variable
     variables: list[Variable]
     name: str
