@@ -71,7 +71,7 @@ def test_arithmetic_is_rounded_and_flushed_as_on_the_cpu(compiled):
     )
 
 
-def test_the_engine_calls_nothing_that_allocates_or_waits():
+def test_the_engine_calls_nothing_that_allocates_on_the_device_or_waits():
     command = ["nm", "--undefined-only", "--just-symbols", BUILT / "cuda.pic.o"]
     calls = {
         name
@@ -83,6 +83,8 @@ def test_the_engine_calls_nothing_that_allocates_or_waits():
         "cudaLaunchKernel",
         "cudaLaunchKernelExC",
         "cudaMemcpyAsync",
+        "cudaHostAlloc",  # Once, for the alarm.
+        "cudaThreadExchangeStreamCaptureMode",
         "cudaGetErrorName",
         "cudaGetErrorString",
     }

@@ -23,7 +23,12 @@ def test_address_and_undefined_behavior_sanitizers_find_nothing():
 
 def test_the_emulated_cuda_engine_gives_the_cpus_bits_under_those_sanitizers():
     printed = bazel(
-        "test", "//tf_ops/cuda:all", "--build_tests_only", "--test_output=all", "--config=asan"
+        "test",
+        "//tf_ops/cuda:all",
+        "//tf_ops/xla:gpu_handler_test",
+        "--build_tests_only",
+        "--test_output=all",
+        "--config=asan",
     )
     assert "same bits as the CPU engine" in printed
 

@@ -18,6 +18,7 @@ struct ScalarInput {
   int64_t size;  // 0 if it is not given.
   Range range;
   double absent;
+  const char* name;  // On the host, as is the range's text.
 
   FUSEDOPT_INLINE double At(int64_t position) const {
     if (size == 0) return absent;

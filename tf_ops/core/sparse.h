@@ -9,6 +9,20 @@
 
 namespace fusedopt {
 
+// The first of [low, high) for which `is_before` is false, or `high`.
+template <typename Predicate>
+FUSEDOPT_INLINE int64_t PartitionPoint(int64_t low, int64_t high, Predicate is_before) {
+  while (low < high) {
+    const int64_t middle = (low + high) / 2;
+    if (is_before(middle)) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
 // Where a coalesced gradient's rows belong. The indices are in order. Of equal ones only the first
 // counts, and any that is the variable's number of rows is padding. On a device nothing has checked
 // that, so no index may be trusted with an address.
@@ -21,15 +35,7 @@ struct Rows {
 
   // The first of positions [low, high) whose index is at least `row`, or `high`.
   FUSEDOPT_INLINE int64_t Find(int64_t row, int64_t low, int64_t high) const {
-    while (low < high) {
-      const int64_t middle = (low + high) / 2;
-      if (indices[middle] < row) {
-        low = middle + 1;
-      } else {
-        high = middle;
-      }
-    }
-    return low;
+    return PartitionPoint(low, high, [&](int64_t i) { return indices[i] < row; });
   }
 };
 
@@ -42,8 +48,12 @@ struct RowKey {
   }
 };
 
-// The job that makes Rows from any indices. Each first row is the sum of those with its index, in
-// their given order, and every other row is zero. So the sums have the dense gradient's norms.
+// The rows of one index are summed in their given order, in parts of this many, and then so are the
+// parts' sums. A GPU sums the parts in parallel.
+inline constexpr int64_t kRowsInPart = 256;
+
+// The job that makes Rows from any indices. Each first row is the sum of those with its index, and
+// every other row is zero. So the sums have the dense gradient's norms.
 struct Coalescing {
   const int64_t* indices;
   const void* values;
@@ -58,12 +68,18 @@ struct Coalescing {
     return {i < *used && indices[i] >= 0 && indices[i] < *limit ? indices[i] : *limit, i};
   }
 
+  // The first of the sorted keys [low, high) whose index is at least `index`, or `high`.
+  static FUSEDOPT_INLINE int64_t Find(const RowKey* keys, int64_t index, int64_t low,
+                                      int64_t high) {
+    return PartitionPoint(low, high, [&](int64_t i) { return keys[i].index < index; });
+  }
+
   // The keys that row `i` of the sums adds up are [i, the result).
   FUSEDOPT_INLINE int64_t EndOfRun(const RowKey* keys, int64_t i) const {
     const int64_t index = keys[i].index;
     if (index == *limit || (i > 0 && keys[i - 1].index == index)) return i;
-    while (i < count && keys[i].index == index) ++i;
-    return i;
+    if (i + 1 == count || keys[i + 1].index != index) return i + 1;
+    return Find(keys, index + 1, i, count);
   }
 };
 

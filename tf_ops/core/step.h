@@ -81,16 +81,17 @@ struct Step {
   ScalarInputs Inputs() const {
     ScalarInputs inputs = {};
     inputs.count = 1;
-    const auto take = [&](Span<Buffer> list, Range range, double absent = 0) -> ScalarInput {
-      if (list.empty()) return {nullptr, {}, 0, range, absent};
+    const auto take = [&](Span<Buffer> list, Hyperparameter spec,
+                          double absent = 0) -> ScalarInput {
+      if (list.empty()) return {nullptr, {}, 0, spec.range, absent, spec.name};
       inputs.count = std::max(inputs.count, list[0].size);
-      return {list[0].data, list[0].dtype, list[0].size, range, absent};
+      return {list[0].data, list[0].dtype, list[0].size, spec.range, absent, spec.name};
     };
     for (int k = 0; k < kMaxHyperparameters; ++k) {
-      inputs.hyperparameters[k] = take(hyperparameters[k], op->signature->hyperparameters[k].range);
+      inputs.hyperparameters[k] = take(hyperparameters[k], op->signature->hyperparameters[k]);
     }
     for (int k = 0; k < kExtraCount; ++k)
-      inputs.extras[k] = take(extras[k], kExtras[k].range, kAbsentExtras[k]);
+      inputs.extras[k] = take(extras[k], kExtras[k], kAbsentExtras[k]);
     inputs.found_inf = take(found_inf, {});
     for (int k = 0; k < kMaxOptions; ++k) inputs.options[k] = options[k];
     for (int k = 0; k < kMaxSlots; ++k) inputs.has_slot[k] = !slots[k].empty();

@@ -20,8 +20,12 @@ __attribute__((flatten)) void SumRows(const Coalescing& job, const RowKey* keys,
     const int64_t run_end = job.EndOfRun(keys, row);
     ForEachVector<kWidth<T>>(job.width, [&](auto at) {
       decltype(at.template Read<T>(nullptr)) sum = {};
-      for (int64_t i = row; i < run_end; ++i) {
-        sum += at.Read(static_cast<const T*>(job.values) + keys[i].position * job.width);
+      for (int64_t first = row; first < run_end; first += kRowsInPart) {
+        decltype(sum) part = {};
+        for (int64_t i = first; i < run_end && i < first + kRowsInPart; ++i) {
+          part += at.Read(static_cast<const T*>(job.values) + keys[i].position * job.width);
+        }
+        sum += part;
       }
       at.Write(sum, static_cast<T*>(job.sums) + row * job.width);
     });

@@ -26,7 +26,10 @@ cc_library(
         "-Wno-unknown-pragmas",
     ],
     textual_hdrs = _KERNELS,
-    visibility = ["//tf_ops/kernels:__pkg__"],
+    visibility = [
+        "//tf_ops/kernels:__pkg__",
+        "//tf_ops/xla:__pkg__",
+    ],
     deps = [
         "//tf_ops/core",
         "//tf_ops/cuda/emulator",

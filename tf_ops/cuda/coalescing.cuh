@@ -33,31 +33,63 @@ static __global__ void __launch_bounds__(kCoalesceThreads)
   const int64_t i = ThreadNumber();
   if (i >= count) return;
   const int64_t own = i & -run, other = min(own ^ run, count);
-  int64_t low = other, high = min(other + run, count);
-  while (low < high) {
-    const int64_t middle = (low + high) / 2;
-    if (from[middle] < from[i]) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  to[(own & ~run) + (i - own) + (low - other)] = from[i];
+  const int64_t lesser =
+      PartitionPoint(other, min(other + run, count), [&](int64_t k) { return from[k] < from[i]; });
+  to[(own & ~run) + (i - own) + (lesser - other)] = from[i];
 }
 
-// One thread for each element of the sums, or for each row if they have none.
+// Where the sum of the part that starts at key `i` is kept, for a run of more than one part. Among
+// kRowsInPart keys, at most one such run starts, and at most one has a later part.
+__device__ inline int64_t PartSlot(int64_t i, bool is_first) {
+  return 2 * (i / kRowsInPart) + is_first;
+}
+
+static int64_t CoalescingScratchBytes(const Coalescing& job) {
+  const int64_t slots = job.count > kRowsInPart ? 2 * TileCount(job.count, kRowsInPart) : 0;
+  return 2 * job.count * sizeof(RowKey) + slots * job.width * sizeof(double);
+}
+
+// One thread for each element of the sums, or for each row if they have none. It finishes the runs
+// of one part, and leaves the longer ones' parts to SumParts.
 template <typename T>
 __global__ void __launch_bounds__(kCoalesceThreads)
-    SumRows(const Coalescing job, const RowKey* keys) {
+    SumRows(const Coalescing job, const RowKey* keys, void* parts) {
   const int64_t i = ThreadNumber();
   if (i < job.count) job.sorted[i] = keys[i].index;
   if (i >= job.count * job.width) return;
-  const int64_t row = i / job.width, column = i % job.width, end = job.EndOfRun(keys, row);
+  const int64_t row = i / job.width, column = i % job.width, index = keys[row].index;
+  int64_t start = row;
+  if (row >= kRowsInPart && keys[row - kRowsInPart].index == index) {
+    start = job.Find(keys, index, 0, row);
+  }
+  const int64_t end = (row - start) % kRowsInPart ? row : job.EndOfRun(keys, start);
   RealOf<T> sum = 0;
-  for (int64_t k = row; k < end; ++k) {
+  for (int64_t k = row; k < min(end, row + kRowsInPart); ++k) {
     sum += Widen(static_cast<const T*>(job.values)[keys[k].position * job.width + column]);
   }
+  if (end > row && end - start > kRowsInPart) {
+    static_cast<RealOf<T>*>(parts)[PartSlot(row, row == start) * job.width + column] = sum;
+    sum = 0;
+  }
   static_cast<T*>(job.sums)[i] = Round<T>(sum);
+}
+
+// One thread for each column of each kRowsInPart keys, for the long run that may start among them.
+template <typename T>
+__global__ void __launch_bounds__(kCoalesceThreads)
+    SumParts(const Coalescing job, const RowKey* keys, void* parts) {
+  const int64_t first = ThreadNumber() / job.width * kRowsInPart,
+                column = ThreadNumber() % job.width;
+  const int64_t last = first + kRowsInPart - 1;
+  if (last >= job.count) return;
+  const int64_t start = job.Find(keys, keys[last].index, first, last),
+                end = job.EndOfRun(keys, start);
+  if (end - start <= kRowsInPart) return;
+  RealOf<T> sum = 0;
+  for (int64_t k = start; k < end; k += kRowsInPart) {
+    sum += static_cast<const RealOf<T>*>(parts)[PartSlot(k, k == start) * job.width + column];
+  }
+  static_cast<T*>(job.sums)[start * job.width + column] = Round<T>(sum);
 }
 
 static void LaunchCoalescing(const Coalescing& job, void* scratch, Launcher& launcher) {
@@ -69,11 +101,18 @@ static void LaunchCoalescing(const Coalescing& job, void* scratch, Launcher& lau
     launcher.Launch(MergeRuns, blocks, kCoalesceThreads, keys, spare, job.count, run);
     std::swap(keys, spare);
   }
-  void (*const kernels[])(Coalescing, const RowKey*) = {SumRows<float>, SumRows<double>,
-                                                        SumRows<Float16>, SumRows<Bfloat16>};
-  launcher.Launch(kernels[static_cast<int>(job.dtype)],
+  using Kernel = void (*)(Coalescing, const RowKey*, void*);
+  const Kernel rows[] = {SumRows<float>, SumRows<double>, SumRows<Float16>, SumRows<Bfloat16>};
+  const Kernel long_runs[] = {SumParts<float>, SumParts<double>, SumParts<Float16>,
+                              SumParts<Bfloat16>};
+  void* const parts = static_cast<RowKey*>(scratch) + 2 * job.count;
+  launcher.Launch(rows[static_cast<int>(job.dtype)],
                   TileCount(job.count * std::max<int64_t>(job.width, 1), kCoalesceThreads),
-                  kCoalesceThreads, job, keys);
+                  kCoalesceThreads, job, keys, parts);
+  if (job.count <= kRowsInPart || job.width == 0) return;
+  launcher.Launch(long_runs[static_cast<int>(job.dtype)],
+                  TileCount(job.count / kRowsInPart * job.width, kCoalesceThreads),
+                  kCoalesceThreads, job, keys, parts);
 }
 
 }  // namespace fusedopt::cuda

@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "tf_ops/core/text.h"
+#include "tf_ops/cuda/alarm.cuh"
 #include "tf_ops/cuda/coalescing.cuh"
 #include "tf_ops/cuda/engine.h"
 #include "tf_ops/cuda/launcher.cuh"
@@ -11,6 +13,8 @@
 
 namespace fusedopt::cuda {
 namespace {
+
+__global__ void Idle(int) {}
 
 Fault ToFault(cudaError_t error) {
   if (error == cudaSuccess) return {};
@@ -31,7 +35,7 @@ int64_t ScratchBytes(const Job& job) {
   if (const auto* step = std::get_if<Step>(&job))
     return StepFunctionsOf(*step).scratch_bytes(*step);
   if (const auto* norms = std::get_if<Norms>(&job)) return norms->ScratchBytes();
-  if (const auto* rows = std::get_if<Coalescing>(&job)) return 2 * rows->count * sizeof(RowKey);
+  if (const auto* rows = std::get_if<Coalescing>(&job)) return CoalescingScratchBytes(*rows);
   return 0;
 }
 
@@ -42,7 +46,18 @@ Fault Run(const Job& job, void* stream, void* scratch) {
   if (const auto* norms = std::get_if<Norms>(&job)) LaunchNorms(*norms, scratch, launcher);
   if (const auto* zeroing = std::get_if<Zeroing>(&job)) LaunchZeroing(*zeroing, launcher);
   if (const auto* rows = std::get_if<Coalescing>(&job)) LaunchCoalescing(*rows, scratch, launcher);
+  // XLA refuses a call that leaves the CUDA graph which it records empty.
+  if (!launcher.has_launched()) launcher.Launch(Idle, 1, 32, 0);
   return ToFault(launcher.error());
+}
+
+Fault TakeSkipReason() {
+  Alarm* const alarm = made_alarm.load();
+  if (alarm == nullptr || !__atomic_load_n(&alarm->is_raised, __ATOMIC_ACQUIRE)) return {};
+  const std::string reason =
+      Text(alarm->name, " was ", alarm->value, ", but must be ", alarm->range, ".");
+  __atomic_store_n(&alarm->is_raised, 0, __ATOMIC_RELEASE);
+  return reason;
 }
 
 Fault Copy(void* to, const void* from, int64_t bytes, void* stream) {

@@ -1,6 +1,6 @@
 // Runs a job on a GPU, on the caller's stream and with the caller's scratch memory.
 //
-// These functions only enqueue work. They never allocate, wait or read device memory, so a CUDA
+// These functions only enqueue work. They never allocate device memory, read it or wait, so a CUDA
 // graph can capture them. `stream` is a cudaStream_t of the calling thread's current device.
 #ifndef FUSEDOPT_TF_OPS_CUDA_ENGINE_H_
 #define FUSEDOPT_TF_OPS_CUDA_ENGINE_H_
@@ -17,6 +17,10 @@ int64_t ScratchBytes(const Job& job);
 // until the stream gets past this job. If a step's scalar input is out of range, no variable is
 // written.
 Fault Run(const Job& job, void* stream, void* scratch);
+
+// Why a step was skipped for a value out of range, if one has been since the last call. It tells of
+// steps that the GPU has already run, and does not wait for others.
+Fault TakeSkipReason();
 
 Fault Copy(void* to, const void* from, int64_t bytes, void* stream);
 

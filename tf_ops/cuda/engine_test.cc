@@ -262,16 +262,35 @@ void TestWildIndicesStayInBounds() {
 }
 
 void TestCoalescing() {
-  for (const auto& [count, width] : {std::pair{0, 3}, {1, 1}, {5, 0}, {256, 9}, {777, 5}}) {
+  for (const auto& [count, width] : {std::pair{0, 3},
+                                     {1, 1},
+                                     {5, 0},
+                                     {256, 9},
+                                     {777, 5},
+                                     {257, 4},
+                                     {513, 1},
+                                     {3001, 2},
+                                     {3002, 3},
+                                     {3003, 4},
+                                     {3004, 0}}) {
     const auto dtype = static_cast<DType>(count == 777 ? 0 : width % kFloatCount);
     RandomTensors tensors(0);
     DeviceMemory memory;
     std::vector<int64_t> rows(count);
     for (int64_t& row : rows) row = tensors.Below(104) - 2;  // Some are out of range.
+    if (count > 256 && count != 777) {
+      // Runs of a part or less, of exactly two, and of many, each starting where another ends.
+      const int64_t ends[] = {255, 512, 768, 1280, 1281, 1600, 2600};
+      for (int64_t i = 0; i < count; ++i) {
+        const int64_t at = count < 3000 ? 0 : i * 7919 % count;
+        rows[i] = std::upper_bound(std::begin(ends), std::end(ends), at) - ends;
+      }
+    }
     const Span<Buffer> values = tensors.List(dtype, {count * width, count * width});
-    const Span<Buffer> host =
-        tensors.Keep({tensors.Integers(rows), values[0], tensors.Integers({100, count - count / 9}),
-                      tensors.Integers(rows), values[1]});
+    const Span<Buffer> host = tensors.Keep(
+        {tensors.Integers(rows), values[0],
+         tensors.Integers({100, count % 2 && count != 777 ? count : count - count / 9}),
+         tensors.Integers(rows), values[1]});
     const Span<Buffer> device = memory.Upload(host);
     const auto job = [&, count = count, width = width](Span<Buffer> b) {
       const auto integers = [&](int k) { return static_cast<int64_t*>(b[k].data); };

@@ -50,6 +50,23 @@ void TestAnErrorIsReturnedAndEndsTheStep() {
   controls = {};
 }
 
+void TestABadValueIsReportedOnceAndAnOverflowIsNot() {
+  RandomStep random(kFusedAdamW, kFormats[0], 0, {10});
+  testing::ExpectNoFault(RunAfresh(random.step));
+  Expect(!TakeSkipReason(), "a good step is reported");
+  double rate = -2;
+  bool overflowed = false;
+  const Buffer inputs[] = {{&rate, DType::kFloat64, {}, 1}, {&overflowed, DType::kBool, {}, 1}};
+  random.step.hyperparameters[Adam::kLr] = {&inputs[0], 1};
+  random.step.found_inf = {&inputs[1], 1};
+  testing::ExpectNoFault(RunAfresh(random.step));
+  Expect(TakeSkipReason() == "lr was -2, but must be finite and at least 0.", "the wrong reason");
+  Expect(!TakeSkipReason(), "a step is reported twice");
+  overflowed = true;
+  testing::ExpectNoFault(RunAfresh(random.step));
+  Expect(!TakeSkipReason(), "an overflow is reported");
+}
+
 // Only the last blocks run, so only a few of these pages ever exist.
 void TestOffsetsPast32Bits() {
   const int64_t size = (int64_t{1} << 32) + 4096 + 3;
@@ -81,5 +98,6 @@ void TestOffsetsPast32Bits() {
 int main() {
   fusedopt::cuda::TestEachPassIsOneLaunchFor256TensorsOnTheCallersStream();
   fusedopt::cuda::TestAnErrorIsReturnedAndEndsTheStep();
+  fusedopt::cuda::TestABadValueIsReportedOnceAndAnOverflowIsNot();
   fusedopt::cuda::TestOffsetsPast32Bits();
 }

@@ -23,15 +23,18 @@ class Launcher {
     config.dynamicSmemBytes = shared_bytes;
     config.stream = stream_;
     error_ = cudaLaunchKernelEx(&config, kernel, arguments...);
+    has_launched_ = true;
   }
 
   int shared_bytes = 0;  // Of dynamic shared memory, for the launches that follow.
 
   cudaError_t error() const { return error_; }
+  bool has_launched() const { return has_launched_; }
 
  private:
   cudaStream_t stream_;
   cudaError_t error_ = cudaSuccess;
+  bool has_launched_ = false;
 };
 
 }  // namespace fusedopt::cuda

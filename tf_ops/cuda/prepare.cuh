@@ -9,6 +9,7 @@
 
 #include "tf_ops/core/formula.h"
 #include "tf_ops/core/scalar_inputs.h"
+#include "tf_ops/cuda/alarm.cuh"
 
 namespace fusedopt::cuda {
 
@@ -25,10 +26,12 @@ struct Plan {
 // One block, so that all its threads can agree whether to skip. Writes `inputs.count` plans.
 template <typename Rule, typename Real>
 __global__ void __launch_bounds__(kPrepareThreads)
-    Prepare(const __grid_constant__ ScalarInputs inputs, Plan<Rule, Real>* plans, bool* applied) {
+    Prepare(const __grid_constant__ ScalarInputs inputs, Plan<Rule, Real>* plans, bool* applied,
+            Alarm* alarm) {
   bool skip = inputs.Skipped();
   for (int64_t i = threadIdx.x; i < inputs.count; i += kPrepareThreads) skip |= !inputs.InRange(i);
   skip = __syncthreads_or(skip);
+  if (skip && alarm && threadIdx.x == 0 && !inputs.Skipped()) Raise(*alarm, inputs);
   if (applied && threadIdx.x == 0) *applied = !skip;
   for (int64_t i = threadIdx.x; i < inputs.count; i += kPrepareThreads) {
     Plan<Rule, Real> plan = {};

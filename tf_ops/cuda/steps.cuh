@@ -47,7 +47,8 @@ struct StepLaunches {
     const auto entry_plans = reinterpret_cast<Plans>(tile_sums + layout.tiles);
     const Plans plans = entry_plans + layout.entries;
     const ScalarInputs inputs = step.Inputs();
-    launcher.Launch(Prepare<Rule, Real>, 1, kPrepareThreads, inputs, plans, step.applied);
+    launcher.Launch(Prepare<Rule, Real>, 1, kPrepareThreads, inputs, plans, step.applied,
+                    TheAlarm());
 
     const auto for_each = [&](auto add) {
       for (int64_t i = 0; i < step.var.size; ++i) {

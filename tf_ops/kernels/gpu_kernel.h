@@ -10,6 +10,8 @@
 #ifndef FUSEDOPT_TF_OPS_KERNELS_GPU_KERNEL_H_
 #define FUSEDOPT_TF_OPS_KERNELS_GPU_KERNEL_H_
 
+#include <string>
+
 #include "tf_ops/cuda/engine.h"
 #include "tf_ops/kernels/kernel.h"
 
@@ -38,6 +40,13 @@ class GpuKernel : public Kernel {
     return cuda::Run(job, kStreamOf(context), scratch);
   }
 };
+
+// For Python, which asks from one thread at a time. It is empty if no step has been skipped.
+extern "C" __attribute__((used)) inline const char* fusedopt_take_skip_reason() {
+  static std::string reason;
+  reason = cuda::TakeSkipReason().value_or("");
+  return reason.c_str();
+}
 
 }  // namespace fusedopt
 

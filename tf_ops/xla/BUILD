@@ -3,7 +3,10 @@ load("//tf_ops/bazel:nvcc.bzl", "if_cuda")
 cc_library(
     name = "call",
     srcs = ["call.cc"],
-    hdrs = ["call.h"],
+    hdrs = [
+        "call.h",
+        "versions.h",
+    ],
     deps = [
         "//tf_ops/core",
         "@tensorflow//:xla_ffi",
@@ -15,6 +18,7 @@ cc_library(
     srcs = ["lowering.cc"],
     hdrs = ["lowering.h"],
     deps = [
+        ":call",
         "//tf_ops/core",
         "//tf_ops/kernels:node",
         "@tensorflow//:tf2xla",
@@ -37,4 +41,18 @@ cc_library(
         "//tf_ops/cpu",
     ] + if_cuda(["//tf_ops/cuda"]),
     alwayslink = True,
+)
+
+cc_test(
+    name = "gpu_handler_test",
+    srcs = [
+        "gpu_handler.cc",
+        "gpu_handler_test.cc",
+    ],
+    linkstatic = True,
+    deps = [
+        ":call",
+        "//tf_ops/cuda:emulated",
+        "//tf_ops/testing",
+    ],
 )

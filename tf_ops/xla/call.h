@@ -6,51 +6,39 @@
 //   attrs     op                 its name, without "Fusedopt>"
 //             lengths            of each list
 //             options, integers  as in core/op.h
+//
+// The handlers use XLA's C interface, as TensorFlow ships the C++ one only from 2.20 on.
 #ifndef FUSEDOPT_TF_OPS_XLA_CALL_H_
 #define FUSEDOPT_TF_OPS_XLA_CALL_H_
 
 #include <cstdint>
 #include <functional>
-#include <string_view>
+#include <string>
 
 #include "tf_ops/core/job.h"
-#include "xla/ffi/api/ffi.h"
+#include "xla/ffi/api/c_api.h"
 
 namespace fusedopt::custom_call {
-
-namespace ffi = ::xla::ffi;
-
-using Integers = ffi::Span<const int64_t>;
-
-struct Arguments {
-  ffi::RemainingArgs operands;
-  ffi::RemainingRets results;
-  std::string_view op;
-  Integers lengths, options, integers;
-};
-
-// Binds `handler(context, Arguments' members...)`.
-template <typename Context>
-auto Binding() {
-  return ffi::Ffi::Bind()
-      .Ctx<Context>()
-      .RemainingArgs()
-      .RemainingRets()
-      .template Attr<std::string_view>("op")
-      .template Attr<Integers>("lengths")
-      .template Attr<Integers>("options")
-      .template Attr<Integers>("integers");
-}
 
 struct Engine {
   Memory memory;
   int64_t (*scratch_bytes)(const Job&);
+  std::function<Fault(void* to, const void* from, int64_t bytes)> copy;
   std::function<Fault(const Job&, void* scratch)> run;
 };
 
-// Validates the call, and runs its job.
-ffi::Error Dispatch(const Arguments& arguments, const Engine& engine);
+// When a handler is registered, XLA calls it once just to ask for its version and traits. If this
+// is that call, it answers and returns true.
+bool AnswerIfAskedForMetadata(const XLA_FFI_CallFrame& frame, XLA_FFI_Handler_Traits traits);
+
+XLA_FFI_Error* MakeError(const XLA_FFI_CallFrame& frame, XLA_FFI_Error_Code code,
+                         const std::string& text);
+
+// Validates the call, and runs its job. Null means success.
+XLA_FFI_Error* Dispatch(const XLA_FFI_CallFrame& frame, const Engine& engine);
 
 }  // namespace fusedopt::custom_call
+
+extern "C" XLA_FFI_Handler fusedopt_cpu_handler, fusedopt_gpu_handler;
 
 #endif  // FUSEDOPT_TF_OPS_XLA_CALL_H_

@@ -1,11 +1,13 @@
 // The custom call on the CPU: the CPU engine on XLA's thread pool.
 #include <condition_variable>
+#include <cstring>
 #include <memory>
 #include <mutex>
 
 #include "tf_ops/cpu/engine.h"
 #include "tf_ops/cpu/instruction_set.h"
 #include "tf_ops/xla/call.h"
+#include "tf_ops/xla/versions.h"
 
 namespace fusedopt::custom_call {
 namespace {
@@ -14,14 +16,17 @@ namespace {
 // other handlers. So it does the work too, and waits only for helpers that have already started.
 class PoolThreads : public cpu::Threads {
  public:
-  explicit PoolThreads(ffi::ThreadPool& pool) : pool_(pool) {}
+  explicit PoolThreads(const XLA_FFI_CallFrame& frame) : frame_(frame) {}
 
-  int Count() const override { return pool_.num_threads(); }
+  int Count() const override {
+    int64_t size = 1;
+    return Succeeded(PoolSize(*frame_.api, frame_, size, 0)) ? size : 1;
+  }
 
   void ForkJoin(int times, const std::function<void()>& work) const override {
     const auto crew = std::make_shared<Crew>();
     for (int i = 1; i < times; ++i) {
-      pool_.Schedule([crew, &work] {
+      Schedule([crew, &work] {
         std::unique_lock lock(crew->mutex);
         if (crew->closed) return;
         ++crew->working;
@@ -45,23 +50,44 @@ class PoolThreads : public cpu::Threads {
     bool closed = false;
   };
 
-  ffi::ThreadPool& pool_;
+  // A task that XLA refuses, for lack of a pool, is left undone.
+  void Schedule(std::function<void()> work) const {
+    using Task = std::function<void()>;
+    auto task = std::make_unique<Task>(std::move(work));
+    const auto run = [](void* data) { (*std::unique_ptr<Task>(static_cast<Task*>(data)))(); };
+    XLA_FFI_ThreadPool_Schedule_Args args = {XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE, nullptr,
+                                             frame_.ctx, run, task.get()};
+    if (Succeeded(frame_.api->XLA_FFI_ThreadPool_Schedule(&args))) task.release();
+  }
+
+  bool Succeeded(XLA_FFI_Error* error) const {
+    XLA_FFI_Error_Destroy_Args args = {XLA_FFI_Error_Destroy_Args_STRUCT_SIZE, nullptr, error};
+    if (error) frame_.api->XLA_FFI_Error_Destroy(&args);
+    return error == nullptr;
+  }
+
+  const XLA_FFI_CallFrame& frame_;
 };
 
-ffi::Error Handle(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::RemainingRets results,
-                  std::string_view op, Integers lengths, Integers options, Integers integers) {
+XLA_FFI_Error* Handle(const XLA_FFI_CallFrame& frame) {
+  if (AnswerIfAskedForMetadata(frame, /*traits=*/0)) return nullptr;
   const cpu::Choice& choice = cpu::ChosenInstructionSet();
-  if (!choice.error.empty()) return ffi::Error::InvalidArgument(choice.error);
-  const auto run = [&](const Job& job, void* scratch) {
-    cpu::Run(job, *choice.instruction_set.loops, PoolThreads(pool), scratch);
+  if (!choice.error.empty())
+    return MakeError(frame, XLA_FFI_Error_Code_INVALID_ARGUMENT, choice.error);
+  const auto copy = [](void* to, const void* from, int64_t bytes) {
+    std::memcpy(to, from, bytes);
     return Fault();
   };
-  return Dispatch({operands, results, op, lengths, options, integers},
-                  {Memory::kHost, cpu::ScratchBytes, run});
+  const auto run = [&](const Job& job, void* scratch) {
+    cpu::Run(job, *choice.instruction_set.loops, PoolThreads(frame), scratch);
+    return Fault();
+  };
+  return Dispatch(frame, {Memory::kHost, cpu::ScratchBytes, copy, run});
 }
 
 }  // namespace
-
-XLA_FFI_DEFINE_HANDLER_SYMBOL(fusedopt_cpu_handler, Handle, Binding<ffi::ThreadPool>());
-
 }  // namespace fusedopt::custom_call
+
+XLA_FFI_Error* fusedopt_cpu_handler(XLA_FFI_CallFrame* frame) {
+  return fusedopt::custom_call::Handle(*frame);
+}

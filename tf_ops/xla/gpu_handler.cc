@@ -2,18 +2,21 @@
 #include "tf_ops/cuda/engine.h"
 #include "tf_ops/xla/call.h"
 
-namespace fusedopt::custom_call {
-namespace {
-
-ffi::Error Handle(void* stream, ffi::RemainingArgs operands, ffi::RemainingRets results,
-                  std::string_view op, Integers lengths, Integers options, Integers integers) {
-  const auto run = [&](const Job& job, void* scratch) { return cuda::Run(job, stream, scratch); };
-  return Dispatch({operands, results, op, lengths, options, integers},
-                  {Memory::kDevice, cuda::ScratchBytes, run});
+XLA_FFI_Error* fusedopt_gpu_handler(XLA_FFI_CallFrame* frame) {
+  using namespace ::fusedopt;
+  // XLA may record the call into a CUDA graph and replay that. The engine only enqueues work, which
+  // depends on nothing but the buffers' addresses and the attrs, and it always enqueues some.
+  if (custom_call::AnswerIfAskedForMetadata(*frame,
+                                            XLA_FFI_HANDLER_TRAITS_COMMAND_BUFFER_COMPATIBLE)) {
+    return nullptr;
+  }
+  XLA_FFI_Stream_Get_Args asked = {XLA_FFI_Stream_Get_Args_STRUCT_SIZE, nullptr, frame->ctx};
+  if (XLA_FFI_Error* error = frame->api->XLA_FFI_Stream_Get(&asked)) return error;
+  const auto copy = [&](void* to, const void* from, int64_t bytes) {
+    return cuda::Copy(to, from, bytes, asked.stream);
+  };
+  const auto run = [&](const Job& job, void* scratch) {
+    return cuda::Run(job, asked.stream, scratch);
+  };
+  return custom_call::Dispatch(*frame, {Memory::kDevice, cuda::ScratchBytes, copy, run});
 }
-
-}  // namespace
-
-XLA_FFI_DEFINE_HANDLER_SYMBOL(fusedopt_gpu_handler, Handle, Binding<ffi::PlatformStream<void*>>());
-
-}  // namespace fusedopt::custom_call

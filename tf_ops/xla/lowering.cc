@@ -10,15 +10,12 @@
 #include "tensorflow/compiler/tf2xla/type_util.h"
 #include "tensorflow/compiler/tf2xla/xla_op_kernel.h"
 #include "tf_ops/kernels/node.h"
+#include "tf_ops/xla/versions.h"
 #include "xla/ffi/api/api.h"
-#include "xla/hlo/builder/xla_builder.h"
 #include "xla/layout_util.h"
 #include "xla/shape_util.h"
 
-// The header that declares it differs between TensorFlow's releases.
-namespace xla::ffi {
-const XLA_FFI_Api* GetXlaFfiApi();
-}
+#include FUSEDOPT_XLA_BUILDER_H
 
 namespace fusedopt::custom_call {
 namespace {

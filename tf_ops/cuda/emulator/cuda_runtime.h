@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <functional>
 #include <vector>
@@ -25,6 +26,8 @@ enum cudaError_t {
   cudaErrorUnsupportedPtxVersion,
 };
 enum cudaMemcpyKind { cudaMemcpyDefault, cudaMemcpyDeviceToDevice };
+enum cudaStreamCaptureMode { cudaStreamCaptureModeRelaxed };
+enum { cudaHostAllocPortable = 1, cudaHostAllocMapped = 2 };
 using cudaStream_t = struct CUstream_st*;
 
 struct dim3 {
@@ -43,6 +46,7 @@ inline thread_local dim3 blockIdx, threadIdx;
 inline thread_local uint4* dynamic_shared;  // In place of an `extern __shared__` array.
 
 using std::min;
+inline void __threadfence_system() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 inline void __stwb(uint4* to, uint4 value) { *to = value; }
 inline float __uint_as_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 inline uint32_t __float_as_uint(float x) { return __builtin_bit_cast(uint32_t, x); }
@@ -57,6 +61,13 @@ const char* cudaGetErrorString(cudaError_t error);
 // Under AddressSanitizer, only kernels and copies may touch this memory.
 cudaError_t cudaMalloc(void** pointer, size_t bytes);
 cudaError_t cudaFree(void* pointer);
+inline cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned) {
+  *pointer = std::malloc(bytes);
+  return cudaSuccess;
+}
+inline cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) {
+  return cudaSuccess;
+}
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream);
 cudaError_t cudaStreamCreate(cudaStream_t* stream);

@@ -1,0 +1,48 @@
+// All that differs between the releases of TensorFlow that the C++ is built against.
+#ifndef FUSEDOPT_TF_OPS_XLA_VERSIONS_H_
+#define FUSEDOPT_TF_OPS_XLA_VERSIONS_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <thread>
+
+#include "xla/ffi/api/c_api.h"
+
+// A macro, as the handlers include this file too, and must not need the rest of XLA.
+#if __has_include("xla/hlo/builder/xla_builder.h")
+#define FUSEDOPT_XLA_BUILDER_H "xla/hlo/builder/xla_builder.h"
+#else  // 2.18
+#define FUSEDOPT_XLA_BUILDER_H "xla/client/xla_builder.h"
+#endif
+
+// The header that declares it moves from release to release.
+namespace xla::ffi {
+const XLA_FFI_Api* GetXlaFfiApi();
+}
+
+namespace fusedopt::custom_call {
+
+template <typename Args>
+XLA_FFI_Error* AskPoolSize(XLA_FFI_Error* (*ask)(Args*), const XLA_FFI_CallFrame& frame,
+                           int64_t& size) {
+  Args args = {sizeof(Args), nullptr, frame.ctx, &size};
+  return ask(&args);
+}
+
+// Sets `size` to that of XLA's thread pool. Pass 0 last, which prefers this overload.
+template <typename Api>
+auto PoolSize(const Api& api, const XLA_FFI_CallFrame& frame, int64_t& size, int)
+    -> decltype(AskPoolSize(api.XLA_FFI_ThreadPool_NumThreads, frame, size)) {
+  return AskPoolSize(api.XLA_FFI_ThreadPool_NumThreads, frame, size);
+}
+
+// 2.18 cannot be asked.
+template <typename Api>
+XLA_FFI_Error* PoolSize(const Api&, const XLA_FFI_CallFrame&, int64_t& size, long) {
+  size = std::max(1u, std::thread::hardware_concurrency());
+  return nullptr;
+}
+
+}  // namespace fusedopt::custom_call
+
+#endif  // FUSEDOPT_TF_OPS_XLA_VERSIONS_H_
