@@ -8,7 +8,7 @@ CC_FILES = $(shell find tf_ops benchmarks -name '*.cc' -o -name '*.h' -o -name '
 
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
-.PHONY: build wheel example test test-extended test-long benchmark lint format clean
+.PHONY: build wheel wheels example test test-extended test-long benchmark lint format clean
 .NOTPARALLEL:
 
 build: $(VENV)/.fusedopt
@@ -16,9 +16,12 @@ build: $(VENV)/.fusedopt
 
 # Not isolated, so that Bazel sees the same PATH and keeps what it has built.
 wheel: build $(VENV)/.test
-	rm -rf build dist
-	FUSEDOPT_CONFIGURE="$(CONFIGURE)" $(BIN)/python -m pip wheel --quiet --no-deps \
+	rm -rf .build dist/*-linux_*.whl
+	FUSEDOPT_PIN=1 FUSEDOPT_CONFIGURE="$(CONFIGURE)" $(BIN)/python -m pip wheel --quiet --no-deps \
 	  --no-build-isolation --wheel-dir dist .
+
+wheels: $(VENV)/.wheels
+	PATH="$(abspath $(BIN)):$$PATH" python scripts/wheels.py $(VERSIONS)
 
 example: build $(VENV)/.test
 	$(BIN)/python examples/digits.py
@@ -33,7 +36,7 @@ test-extended: wheel $(VENV)/.peers
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder tests/extended $(ARGS)
 
 # What takes too long for every change: real installs, the limits, and many more bad calls.
-test-long: build $(VENV)/.test
+test-long: wheels build $(VENV)/.test
 	$(BIN)/python -m pytest --long tests/long tests/extended/test_malformed_calls.py $(ARGS)
 
 benchmark: build $(VENV)/.test $(VENV)/.peers
@@ -53,7 +56,7 @@ format: $(VENV)/.lint
 
 clean:
 	test ! -L bazel-out || $(BAZEL_SH) clean --expunge
-	rm -rf build dist .configure.bazelrc python/fusedopt/libfusedopt.so
+	rm -rf .build dist .configure.bazelrc python/fusedopt/libfusedopt.so
 
 # pip reads dependency groups from 25.1 on. Without its extra, TensorFlow sees no GPU.
 $(VENV)/.fusedopt: pyproject.toml
@@ -65,7 +68,7 @@ ifneq ($(wildcard /dev/nvidiactl /dev/dxg),)
 endif
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.fusedopt
+$(VENV)/.test $(VENV)/.lint $(VENV)/.wheels: $(VENV)/.%: $(VENV)/.fusedopt
 	$(PIP) --group $*
 	touch $@
 

@@ -7,4 +7,4 @@ from setuptools.build_meta import *  # noqa: F403
 
 
 def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:
-    return [] if users_tensorflow.find() else [users_tensorflow.DEFAULT]
+    return [] if users_tensorflow.find() else [users_tensorflow.NEWEST]

@@ -28,11 +28,17 @@ install_with_conda() {
 }
 
 install_bazelisk() {
-  local url
-  url=$bazelisk_release/bazelisk-linux-$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
-  echo "Downloading $url into $cache" >&2
+  local name download=$bazelisk.download
+  name=bazelisk-linux-$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
+  echo "Downloading $bazelisk_release/$name into $cache" >&2
   "${PYTHON:-python3}" -c 'import sys, urllib.request as r; r.urlretrieve(*sys.argv[1:])' \
-    "$url" "$bazelisk" 2>&1 | tail -n 1 >&2 && chmod +x "$bazelisk"
+    "$bazelisk_release/$name" "$download" 2>&1 | tail -n 1 >&2 || return
+  if ! grep -qFx "$(sha256sum <"$download" | sed "s/-$/$name/")" scripts/bazelisk.sha256; then
+    echo "The download is not the $name that scripts/bazelisk.sha256 names, so it was deleted." >&2
+    rm "$download"
+    return 1
+  fi
+  chmod +x "$download" && mv "$download" "$bazelisk"
 }
 
 for candidate in ${BAZEL:+"$BAZEL"} bazelisk bazel; do run_if_bazel_7 "$candidate" "$@"; done

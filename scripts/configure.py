@@ -1,35 +1,19 @@
-"""Finds this Python's TensorFlow, and CUDA if there is one, and writes .configure.bazelrc."""
+"""Finds this Python's TensorFlow, the GPUs and CUDA, and writes .configure.bazelrc."""
 
 import argparse
-import dataclasses
+import contextlib
 import os
 import pathlib
 import re
 import shlex
-import shutil
-import subprocess
 import sys
-import tempfile
 
-# Kernel arguments hold 32 KB from this release and this architecture on.
-OLDEST_CUDA = (12, 1)
-OLDEST_ARCHITECTURE = 70
-OLDEST_BY_DEFAULT = 75
+import cuda_toolkit
+from cuda_toolkit import NoCudaError, Toolkit
 
 
-class NoCudaError(Exception):
-    """Says why the GPU kernels cannot be built."""
-
-
-@dataclasses.dataclass
-class Toolkit:
-    nvcc: str
-    version: str
-    runtime: pathlib.Path
-    architectures: list[int]  # All that it knows, from OLDEST_ARCHITECTURE on.
-
-
-def tensorflow_settings() -> dict[str, str]:
+def tensorflow_settings() -> tuple[dict[str, str], int | None]:
+    """Returns what Bazel needs, and TensorFlow's major version of CUDA if it was built with one."""
     try:
         import tensorflow as tf
     except ImportError as error:
@@ -38,78 +22,74 @@ def tensorflow_settings() -> dict[str, str]:
             "Install it with `pip install tensorflow`, or set PYTHON to an interpreter that has it."
         )
     flags = tf.sysconfig.get_compile_flags()
-    return {
+    settings = {
         "TF_ROOT": tf.sysconfig.get_lib(),
         "TF_VERSION": tf.__version__,
         "TF_DEFINES": ",".join(flag[2:] for flag in flags if flag.startswith("-D")),
     }
+    # Not every release has it in get_build_info(). For tensorflow-cpu the version is empty.
+    header = pathlib.Path(tf.sysconfig.get_include(), "third_party/gpus/cuda/cuda_config.h")
+    found = header.exists() and re.search(r'TF_CUDA_VERSION "(\d+)', header.read_text())
+    return settings, int(found[1]) if found else None
 
 
-def ask(nvcc: str, *arguments: str) -> str:
-    result = subprocess.run([nvcc, *arguments], capture_output=True, text=True, errors="replace")
-    if result.returncode != 0:
-        raise NoCudaError(f"{nvcc} does not work:\n{result.stderr.strip()}")
-    return result.stdout + result.stderr
-
-
-def find_toolkit() -> Toolkit:
-    home = os.environ.get("CUDA_HOME")
-    folders = [f"{home}/bin"] if home else [*os.get_exec_path(), "/usr/local/cuda/bin"]
-    found = shutil.which("nvcc", path=os.pathsep.join(folders))
-    if not found:
-        raise NoCudaError(f"no nvcc in {folders[0] if home else 'PATH or /usr/local/cuda/bin'}")
-    nvcc = os.path.abspath(found)
-    release = re.search(r"release (\d+)\.(\d+)", ask(nvcc, "--version"))
-    if not release or tuple(map(int, release.groups())) < OLDEST_CUDA:
-        raise NoCudaError(f"{nvcc} is older than CUDA {OLDEST_CUDA[0]}.{OLDEST_CUDA[1]}")
-
-    # A trial, because nvcc refuses host compilers newer than itself. It also prints its folders.
-    with tempfile.TemporaryDirectory() as folder:
-        source = pathlib.Path(folder, "trial.cu")
-        source.write_text("#include <cuda_fp16.h>\n#include <string>\n")
-        log = ask(nvcc, "-std=c++17", "--verbose", "-c", str(source), "-o", f"{source}.o")
-    libraries = re.findall(r'"-L([^"]+)"', log) + re.findall(r"LIBRARIES=.* -L(\S+)", log)
-    libraries += [f"{top}/lib" for top in re.findall(r"\$ TOP=(.+)", log)]
-    archives = [pathlib.Path(library, "libcudart_static.a") for library in libraries]
-    runtime = next((archive.resolve() for archive in archives if archive.exists()), None)
-    if not runtime:
-        raise NoCudaError(f"{nvcc} has no libcudart_static.a")
-
-    known = sorted(map(int, re.findall(r"sm_(\d+)\b", ask(nvcc, "--list-gpu-code"))))
-    known = [number for number in known if number >= OLDEST_ARCHITECTURE]
-    return Toolkit(nvcc, ".".join(release.groups()), runtime, known)
-
-
-def choose_architectures(wanted: str | None, toolkit: Toolkit) -> list[int]:
-    if wanted is None:
-        # Code for one runs on the later minor versions of the same major.
-        known = [number for number in toolkit.architectures if number >= OLDEST_BY_DEFAULT]
-        return sorted({number // 10: number for number in reversed(known)}.values())
+def parse_architectures(wanted: str, toolkit: Toolkit) -> list[int]:
     chosen = set()
     for word in re.split(r"[\s,;]+", wanted.strip(" ,;")):
         digits = word.lower().removeprefix("sm_").removeprefix("compute_").replace(".", "")
-        if digits not in map(str, toolkit.architectures):
+        if digits == "all":
+            # The first of each generation, which runs on the rest of it.
+            chosen |= {*{n // 10: n for n in reversed(toolkit.architectures)}.values()}
+        elif digits in map(str, toolkit.architectures):
+            chosen.add(int(digits))
+        else:
             sys.exit(
                 f"configure.sh: --cuda-architectures holds {word!r}, but with {toolkit.nvcc} each "
-                f"must be one of {toolkit.architectures}."
+                f"must be one of {toolkit.architectures}, or all."
             )
-        chosen.add(int(digits))
     return sorted(chosen)
 
 
-def cuda_settings(cuda: bool | None, architectures: str | None) -> dict[str, str]:
-    """Prints what it decides. Unless CUDA was asked for, finding none is no error."""
+def choose_cuda(
+    cuda: bool | None, wanted: str | None, tensorflows_major: int | None
+) -> tuple[Toolkit, list[int], str]:
+    """Returns the toolkit, the architectures, and why those."""
+    if cuda is False:
+        raise NoCudaError("--no-cuda")
+    # Architectures that are asked for may be another machine's.
+    gpus = cuda_toolkit.present_gpus() if wanted is None else None
+    if not cuda and wanted is None:
+        if not gpus:
+            raise NoCudaError("nvidia-smi shows no GPU. --cuda builds for other machines' GPUs.")
+        if tensorflows_major is None:
+            raise NoCudaError("this TensorFlow cannot use a GPU. --cuda builds them all the same.")
+    toolkit = cuda_toolkit.find(tensorflows_major or cuda_toolkit.OLDEST_CUDA[0], gpus)
+    if gpus:
+        return toolkit, toolkit.architectures_for(gpus), "this machine's GPUs"
+    if wanted is None:
+        return toolkit, parse_architectures("all", toolkit), "every GPU, as this machine has none"
+    return toolkit, parse_architectures(wanted, toolkit), "as asked"
+
+
+def say(line: str) -> None:
+    print(line)
+    # pip hides what a build prints, unless it fails.
+    if os.environ.get("FUSEDOPT_SAY_ON_TERMINAL") and not sys.stdout.isatty():
+        with contextlib.suppress(OSError):
+            pathlib.Path("/dev/tty").write_text(f"\r  fusedopt: {line}\n")
+
+
+def cuda_settings(cuda: bool | None, wanted: str | None, major: int | None) -> dict[str, str]:
+    """Says what it decides. Unless CUDA was asked for, finding none is no error."""
     try:
-        if cuda is False:
-            raise NoCudaError("--no-cuda")
-        toolkit = find_toolkit()
+        toolkit, architectures, why = choose_cuda(cuda, wanted, major)
     except NoCudaError as reason:
-        if cuda or (cuda is None and architectures is not None):
+        if cuda or (cuda is None and wanted is not None):
             sys.exit(f"configure.sh: cannot build for CUDA: {reason}")
-        print(f"CUDA:       off, so no GPU kernels: {reason}")
+        say(f"CUDA:       off, so no GPU kernels: {reason}")
         return {"CUDA_NVCC": ""}
-    chosen = list(map(str, choose_architectures(architectures, toolkit)))
-    print(f"CUDA:       {toolkit.version} at {toolkit.nvcc}, for sm_{', sm_'.join(chosen)} and PTX")
+    chosen = list(map(str, architectures))
+    say(f"CUDA:       {toolkit.version} at {toolkit.nvcc}, for sm_{', sm_'.join(chosen)} ({why})")
     return {
         "CUDA_NVCC": toolkit.nvcc,
         "CUDA_VERSION": toolkit.version,
@@ -124,19 +104,20 @@ def main() -> None:
         "--cuda",
         action=argparse.BooleanOptionalAction,
         help="require the GPU kernels, or leave them out. Without either flag they are built if "
-        f"nvcc {OLDEST_CUDA[0]}.{OLDEST_CUDA[1]} or later is in $CUDA_HOME/bin or, if that is not "
-        "set, on PATH or in /usr/local/cuda/bin",
+        "this machine has a GPU, and an nvcc that suits it in $CUDA_HOME/bin or, if that is not "
+        "set, on PATH or in /usr/local/cuda*/bin",
     )
     parser.add_argument(
         "--cuda-architectures",
         metavar="LIST",
-        help="such as 80,90 or sm_90 or '8.0;9.0'. By default, sm_75 and all later ones",
+        help="such as 80,90 or sm_90 or '8.0;9.0' or all. By default, those of this machine's "
+        "GPUs, or all if it has none",
     )
     arguments = parser.parse_args()
-    settings = tensorflow_settings()
+    settings, cuda_major = tensorflow_settings()
     print(f"Python:     {sys.version.split()[0]} at {sys.executable}")
-    print(f"TensorFlow: {settings['TF_VERSION']} at {settings['TF_ROOT']}")
-    settings |= cuda_settings(arguments.cuda, arguments.cuda_architectures)
+    say(f"TensorFlow: {settings['TF_VERSION']} at {settings['TF_ROOT']}")
+    settings |= cuda_settings(arguments.cuda, arguments.cuda_architectures, cuda_major)
     pathlib.Path(__file__).parent.with_name(".configure.bazelrc").write_text(
         "".join(f"common {shlex.quote(f'--repo_env={k}={v}')}\n" for k, v in settings.items())
     )

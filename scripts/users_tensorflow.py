@@ -7,9 +7,11 @@ import shutil
 import subprocess
 import sys
 
-OLDEST = (2, 21)
-# For an environment that has no TensorFlow yet.
-DEFAULT = "tensorflow==2.22.*"
+SUPPORTED = ["2.18", "2.19", "2.20", "2.21", "2.22"]
+# For an environment that has no TensorFlow yet: what to build with, and what to require. pip
+# resolves the range to the same release, but keeps an older one that it meets later.
+NEWEST = f"tensorflow=={SUPPORTED[-1]}.*"
+ANY_SUPPORTED = f"tensorflow>={SUPPORTED[0]},<={SUPPORTED[-1]}.999"
 
 # How pip hides the environment from a build.
 _ISOLATION = ["PYTHONPATH", "PYTHONNOUSERSITE"]
@@ -24,7 +26,8 @@ print(json.dumps([versions, importlib.util.find_spec("pip") is not None]))
 
 @dataclasses.dataclass
 class TensorFlow:
-    requirement: str  # Its distribution and minor version.
+    distribution: str
+    minor: str  # Such as "2.20".
     environment: dict[str, str]  # In which `$PYTHON` imports it.
 
 
@@ -47,7 +50,7 @@ def find() -> TensorFlow | None:
         if chosen:
             sys.exit(f"FUSEDOPT_PYTHON is {chosen!r}, which has no TensorFlow.")
         return None
-    return TensorFlow(_requirement(python, versions), outside | {"PYTHON": python})
+    return TensorFlow(min(versions), _minor(python, versions), outside | {"PYTHON": python})
 
 
 def _ask(python: str, environment: dict[str, str]) -> tuple[dict[str, str], bool]:
@@ -56,12 +59,12 @@ def _ask(python: str, environment: dict[str, str]) -> tuple[dict[str, str], bool
     return versions, has_pip
 
 
-def _requirement(python: str, versions: dict[str, str]) -> str:
+def _minor(python: str, versions: dict[str, str]) -> str:
     found = " and ".join(f"{name} {version}" for name, version in sorted(versions.items()))
     minors = {tuple(map(int, version.split(".")[:2])) for version in versions.values()}
     if len(minors) > 1:
         sys.exit(f"{python} has {found}, which overwrite each other. Keep only one.")
     major, minor = minors.pop()
-    if (major, minor) < OLDEST:
-        sys.exit(f"{python} has {found}, but fusedopt needs {OLDEST[0]}.{OLDEST[1]} or later.")
-    return f"{min(versions)}=={major}.{minor}.*"
+    if (major, minor) < tuple(map(int, SUPPORTED[0].split("."))):
+        sys.exit(f"{python} has {found}, but fusedopt needs {SUPPORTED[0]} or later.")
+    return f"{major}.{minor}"

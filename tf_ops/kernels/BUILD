@@ -28,6 +28,7 @@ cc_library(
     visibility = ["//:__pkg__"],
     deps = [
         ":kernel",
+        "//tf_ops:versions",
         "//tf_ops/cpu",
     ],
     alwayslink = True,

@@ -5,6 +5,7 @@
 #include "tf_ops/cpu/engine.h"
 #include "tf_ops/cpu/instruction_set.h"
 #include "tf_ops/kernels/kernel.h"
+#include "tf_ops/versions.h"
 
 namespace fusedopt {
 namespace {
@@ -19,7 +20,7 @@ class IntraOpThreads : public cpu::Threads {
   int Count() const override { return pool_.num_threads; }
 
   void ForkJoin(int times, const std::function<void()>& work) const override {
-    pool_.workers->ParallelFor(times, tf::thread::ThreadPool::SchedulingParams::Fixed(1),
+    pool_.workers->ParallelFor(times, OneAtATime<tf::thread::ThreadPool>(0),
                                [&](int64_t, int64_t) { work(); });
   }
 

@@ -3,11 +3,9 @@ load("//tf_ops/bazel:nvcc.bzl", "if_cuda")
 cc_library(
     name = "call",
     srcs = ["call.cc"],
-    hdrs = [
-        "call.h",
-        "versions.h",
-    ],
+    hdrs = ["call.h"],
     deps = [
+        "//tf_ops:versions",
         "//tf_ops/core",
         "@tensorflow//:xla_ffi",
     ],

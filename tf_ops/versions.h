@@ -1,6 +1,6 @@
 // All that differs between the releases of TensorFlow that the C++ is built against.
-#ifndef FUSEDOPT_TF_OPS_XLA_VERSIONS_H_
-#define FUSEDOPT_TF_OPS_XLA_VERSIONS_H_
+#ifndef FUSEDOPT_TF_OPS_VERSIONS_H_
+#define FUSEDOPT_TF_OPS_VERSIONS_H_
 
 #include <algorithm>
 #include <cstdint>
@@ -20,7 +20,7 @@ namespace xla::ffi {
 const XLA_FFI_Api* GetXlaFfiApi();
 }
 
-namespace fusedopt::custom_call {
+namespace fusedopt {
 
 template <typename Args>
 XLA_FFI_Error* AskPoolSize(XLA_FFI_Error* (*ask)(Args*), const XLA_FFI_CallFrame& frame,
@@ -43,6 +43,18 @@ XLA_FFI_Error* PoolSize(const Api&, const XLA_FFI_CallFrame&, int64_t& size, lon
   return nullptr;
 }
 
-}  // namespace fusedopt::custom_call
+// The schedule that gives each call of a ParallelFor one index. Pass 0, as above.
+template <typename Pool>
+auto OneAtATime(int) -> decltype(Pool::SchedulingParams::Fixed(1)) {
+  return Pool::SchedulingParams::Fixed(1);
+}
 
-#endif  // FUSEDOPT_TF_OPS_XLA_VERSIONS_H_
+// The older releases have only the constructor, which the newer deprecate.
+template <typename Pool>
+auto OneAtATime(long) {
+  return typename Pool::SchedulingParams(Pool::SchedulingStrategy::kFixedBlockSize, {}, 1);
+}
+
+}  // namespace fusedopt
+
+#endif  // FUSEDOPT_TF_OPS_VERSIONS_H_
