@@ -4,7 +4,7 @@ import functools
 import keras
 import pytest
 import tensorflow as tf
-from fusedopt import _library
+from fusedopt import _gpu
 
 # Before any op runs. Several test processes share a GPU. The second CPU is for lists that span
 # devices, and for MirroredStrategy.
@@ -33,7 +33,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if GPUS:
-        _library.check_has_kernels("GPU:0")
+        _gpu.check("GPU:0")
+    _gpu.WATCHER.stop()  # Tests skip steps on purpose, and its warnings would land in later ones.
     if library := config.getoption("--emulated-gpu"):
         tf.load_op_library(library)
 

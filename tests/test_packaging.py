@@ -1,16 +1,19 @@
 """Which TensorFlow a build picks, and what an import says under another. Both are made up."""
 
+import importlib.metadata
 import json
 import os
+import pathlib
 import shutil
 import subprocess
 import venv
 
 import fusedopt
 import pytest
+import setuptools
 import tensorflow as tf
 from fusedopt._compatibility import check_built_for
-from support import ROOT
+from support import ROOT, run
 
 
 def install(site, distribution, version, package):
@@ -35,10 +38,10 @@ def environment(folder, *tensorflows, pip=True):
 
 
 def choice(python, *also_on_path, **variables):
-    """Returns what the build would require and run, or why it stops."""
+    """Returns what the build would build for, or why it stops."""
     code = (
         "import users_tensorflow; found = users_tensorflow.find();"
-        "print(found and f\"{found.requirement} {found.environment['PYTHON']}\")"
+        "print(found and ' '.join([found.distribution, found.minor, found.environment['PYTHON']]))"
     )
     path = os.pathsep.join(str(x.parent) for x in (python, *also_on_path))
     result = subprocess.run(
@@ -52,26 +55,26 @@ def choice(python, *also_on_path, **variables):
 
 
 @pytest.mark.parametrize(
-    ("installed", "requirement"),
+    ("installed", "found"),
     [
-        (["tensorflow 2.22.1"], "tensorflow==2.22.*"),
-        (["tensorflow-cpu 2.21.0"], "tensorflow-cpu==2.21.*"),
-        (["tf-nightly 2.100.0.dev1"], "tf-nightly==2.100.*"),
-        (["tensorflow-cpu 2.22.0", "tensorflow 2.22.0"], "tensorflow==2.22.*"),
+        (["tensorflow 2.22.1"], "tensorflow 2.22"),
+        (["tensorflow-cpu 2.21.0"], "tensorflow-cpu 2.21"),
+        (["tf-nightly 2.100.0.dev1"], "tf-nightly 2.100"),
+        (["tensorflow-cpu 2.22.0", "tensorflow 2.22.0"], "tensorflow 2.22"),
     ],
 )
-def test_the_users_tensorflow_is_found_through_pips_isolation(installed, requirement, tmp_path):
+def test_the_users_tensorflow_is_found_through_pips_isolation(installed, found, tmp_path):
     python, site = environment(tmp_path / "my env", *installed)
     pips = tmp_path / "pip-build-env-1"
     install(pips, "tensorflow", "2.99.0", "tensorflow")
     (pips / "sitecustomize.py").write_text(f"import sys; sys.path.remove({str(site)!r})")
-    assert choice(python, PYTHONPATH=str(pips)) == f"{requirement} {python}"
+    assert choice(python, PYTHONPATH=str(pips)) == f"{found} {python}"
 
 
 def test_it_is_found_on_the_users_own_pythonpath(tmp_path):
     python, _ = environment(tmp_path / "empty")
     modules = install(tmp_path / "modules", "tensorflow-cpu", "2.21.0", "tensorflow").parent
-    assert choice(python, PYTHONPATH=str(modules)) == f"tensorflow-cpu==2.21.* {python}"
+    assert choice(python, PYTHONPATH=str(modules)) == f"tensorflow-cpu 2.21 {python}"
 
 
 def test_an_empty_environment_does_not_borrow_anothers(tmp_path):
@@ -82,14 +85,14 @@ def test_an_empty_environment_does_not_borrow_anothers(tmp_path):
 def test_a_build_tools_own_environment_gives_way_to_the_active_one(tmp_path):
     active, _ = environment(tmp_path / "active", "tensorflow-cpu 2.21.0")
     own, _ = environment(tmp_path / "own", pip=False)
-    assert choice(own, active) == f"tensorflow-cpu==2.21.* {active}"
+    assert choice(own, active) == f"tensorflow-cpu 2.21 {active}"
 
 
 def test_an_interpreter_may_be_named(tmp_path):
     python, _ = environment(tmp_path / "here", "tensorflow 2.22.0")
     named, _ = environment(tmp_path / "named", "tensorflow 2.21.0")
     empty, _ = environment(tmp_path / "empty")
-    assert choice(python, FUSEDOPT_PYTHON=str(named)) == f"tensorflow==2.21.* {named}"
+    assert choice(python, FUSEDOPT_PYTHON=str(named)) == f"tensorflow 2.21 {named}"
     assert "has no TensorFlow" in choice(python, FUSEDOPT_PYTHON=str(empty))
     assert "must name a Python" in choice(python, FUSEDOPT_PYTHON=str(tmp_path))
 
@@ -97,12 +100,49 @@ def test_an_interpreter_may_be_named(tmp_path):
 @pytest.mark.parametrize(
     ("installed", "message"),
     [
-        (["tensorflow 2.9.0"], "has tensorflow 2.9.0, but fusedopt needs 2.21 or later"),
+        (["tensorflow 2.9.0"], "has tensorflow 2.9.0, but fusedopt needs 2.18 or later"),
         (["tensorflow 2.22.0", "tensorflow-cpu 2.21.0"], "Keep only one"),
     ],
 )
 def test_an_unusable_tensorflow_is_not_replaced(installed, message, tmp_path):
     assert message in choice(environment(tmp_path, *installed)[0])
+
+
+def metadata(tmp_path, *tensorflows, **variables):
+    """Returns the version and the requirements that a wheel would get."""
+    python, site = environment(tmp_path / "env", *tensorflows)
+    (site / "tools.pth").write_text(str(tmp_path / "tools"))
+    (tmp_path / "tools").mkdir()
+    for path in pathlib.Path(setuptools.__path__[0]).parent.glob("*"):
+        if path.name.startswith(("setuptools", "_distutils")):
+            (tmp_path / "tools" / path.name).symlink_to(path)
+    run(python, "setup.py", "egg_info", f"--egg-base={tmp_path}", cwd=ROOT, **variables)
+    found = importlib.metadata.Distribution.at(tmp_path / "fusedopt.egg-info")
+    return found.version, found.requires
+
+
+@pytest.mark.parametrize(
+    ("installed", "pin", "tag", "required"),
+    [
+        (["tensorflow-cpu 2.20.0"], "", "", []),
+        ([], "", "", ["tensorflow<=2.22.999,>=2.18"]),
+        (["tensorflow-cpu 2.20.0"], "1", "tf2.20", ["tensorflow-cpu==2.20.*"]),
+    ],
+)
+def test_only_a_wheel_from_make_can_replace_a_tensorflow(installed, pin, tag, required, tmp_path):
+    version, requires = metadata(tmp_path, *installed, PYTHONPATH="scripts", FUSEDOPT_PIN=pin)
+    assert (version.partition("+")[2], requires) == (tag, ["numpy", *required])
+
+
+def test_no_two_paths_differ_only_by_case():
+    ignored = [line.strip("/") for line in (ROOT / ".gitignore").read_text().split()]
+    paths = [
+        *ROOT.glob("*"),
+        *(x for top in ["tf_ops", "benchmarks"] for x in (ROOT / top).rglob("*")),
+    ]
+    names = {str(path.relative_to(ROOT)) for path in paths} | set(ignored)
+    assert "BUILD" in names
+    assert len({name.lower() for name in names}) == len(names)
 
 
 PIP = "-m pip install --force-reinstall --no-deps --no-cache-dir"

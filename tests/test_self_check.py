@@ -1,10 +1,14 @@
 """`python -m fusedopt`."""
 
+import re
+
 import fusedopt
 import numpy as np
 import pytest
 import tensorflow as tf
-from fusedopt import __main__ as self_check
+from fusedopt import __main__ as command
+from fusedopt._self_check import single_ops, speed, training
+from fusedopt.ops import dispatch
 from support import run_python
 
 
@@ -12,7 +16,7 @@ def test_it_reports_the_machine_and_passes():
     printed = run_python("-m", "fusedopt")
     assert f"TensorFlow: {tf.__version__}" in printed
     assert f"CPU:        {fusedopt.instruction_set()}" in printed
-    assert printed.count(": ok\n") == 7 * (1 + len(tf.config.list_physical_devices("GPU")))
+    assert printed.count(": ok\n") == 14 * (1 + len(tf.config.list_physical_devices("GPU")))
 
 
 @pytest.mark.parametrize("name", ["fused_adamw", "apply_adam", "apply_lars"])
@@ -20,7 +24,8 @@ def test_it_reports_the_machine_and_passes():
 def test_a_wrong_or_skipped_update_fails_it(name, fault, monkeypatch, capsys):
     update = getattr(fusedopt.ops, name)
     monkeypatch.setattr(fusedopt.ops, name, lambda *a, **k: update(*a, **k, **fault))
-    assert self_check.main() == 1
+    monkeypatch.setattr(training, "CHECKS", {})
+    assert command.main() == 1
     failures = [line for line in capsys.readouterr().out.splitlines() if "FAILED" in line]
     assert len(failures) == len(tf.config.list_logical_devices())
     assert "differs from NumPy for float32" in failures[0]
@@ -37,4 +42,42 @@ def test_a_wrong_result_fails_it(name, monkeypatch):
         return op(np.stack(doubled) if name == "vector_norm" else doubled, *arguments)
 
     monkeypatch.setattr(fusedopt.ops, name, on_other_values)
-    assert self_check.main() == 1
+    assert any(check() for check in single_ops.CHECKS.values())
+
+
+@pytest.mark.parametrize("name", training.CHECKS)
+def test_a_rate_that_is_off_by_a_hundredth_under_xla_alone_is_named(name, monkeypatch):
+    run = dispatch.run
+
+    def off(op, operands, slots, inputs, **attrs):
+        factor = 1 if tf.__internal__.get_enclosing_xla_context() is None else 1.01
+        return run(op, operands, slots, inputs | {"lr": inputs["lr"] * factor}, **attrs)
+
+    monkeypatch.setattr(dispatch, "run", off)
+    assert training.CHECKS[name]() == ["XLA differs from the CPU's eager result"]
+
+
+def test_training_that_changes_nothing_fails_it(monkeypatch):
+    monkeypatch.setattr(dispatch, "run", lambda *a, **k: tf.constant(False))
+    assert "leaves weights as they were" in training.CHECKS["AdamW"]()[0]
+
+
+@pytest.mark.parametrize("flags", [[], ["--benchmark"]])
+def test_an_error_is_reported_and_fails_it(flags, monkeypatch, capsys):
+    def fail(*arguments, **more):
+        raise tf.errors.InternalError(None, None, "no such kernel")
+
+    monkeypatch.setattr(dispatch, "run", fail)
+    monkeypatch.setattr(speed, "_WIDTH", 8)
+    assert command.main(flags) == 1
+    assert re.search("FAILED: .*no such kernel", capsys.readouterr().out, re.DOTALL)
+
+
+def test_the_benchmark_is_one_block_with_the_machine_and_four_rows(monkeypatch, capsys):
+    for name, small in {"_WIDTH": 8, "_LAYERS": 2, "_SECONDS_PER_TURN": 0}.items():
+        monkeypatch.setattr(speed, name, small)
+    assert command.main(["--benchmark"]) == 0
+    printed = capsys.readouterr().out
+    assert re.fullmatch(r"```text\nfusedopt: [^`]+\n```\n", printed)
+    rows = re.findall(r"^(.+?) +[\d.]+ +[\d.]+ +[\d.]+ \(.* to .*\)$", printed, re.MULTILINE)
+    assert rows == ["update, graph", "update, XLA", "whole step, graph", "whole step, XLA"]

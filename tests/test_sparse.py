@@ -205,3 +205,21 @@ def test_a_number_of_rows_that_depends_on_data_works_under_xla(lazy):
         return [w]
 
     assert_close(result(True), result(False), 1e-6)
+
+
+@pytest.mark.parametrize("repeats", [255, 256, 257, 16_384, 70_001])
+def test_a_long_run_of_one_row_is_summed_as_well_as_in_float64(repeats):
+    """Padding ids make such runs. They are summed in parts, in an order that does not vary."""
+    [values] = arrays(0, shapes=[(repeats + 3, 5)])
+    indices = np.random.default_rng(0).permutation([0, 3, 3] + repeats * [2])
+    exact = np.zeros([4, 5])
+    np.add.at(exact, indices, values + np.float32(1))
+
+    def summed():
+        w, momentum = tf.Variable(tf.zeros([4, 5])), tf.Variable(tf.zeros([4, 5]))
+        grad = tf.IndexedSlices(tf.constant(values) + 1, tf.constant(indices))
+        ops.apply_lars([w], [grad], [momentum], lr=1.0, adapt=False)
+        return -w.numpy()
+
+    np.testing.assert_allclose(summed(), exact, rtol=1e-6)
+    assert summed().tobytes() == summed().tobytes()

@@ -24,29 +24,20 @@ def instruction_set() -> str:
     Raises:
         ValueError: If `FUSEDOPT_CPU_ISA` names one that the processor lacks.
     """
-    if error := _ask("fusedopt_instruction_set_error"):
+    if error := ask("fusedopt_instruction_set_error"):
         raise ValueError(error)
-    return _ask("fusedopt_instruction_set")
+    return ask("fusedopt_instruction_set")
 
 
-def check_has_kernels(device: str) -> None:
-    """Raises if `device`, where some variables are, is a GPU that this build cannot use."""
-    if not CUDA and tf.DeviceSpec.from_string(device).device_type == "GPU":
-        raise RuntimeError(
-            f"The variables are on {device}, but this fusedopt was built without GPU kernels. "
-            "To train on the CPU, set CUDA_VISIBLE_DEVICES=-1. To use the GPU, put nvcc 12.1 or "
-            f"later on PATH, and run:\n  {_compatibility.rebuild_command()}"
-        )
-
-
-def _ask(name: str) -> str:
-    function = _EXPORTS[name]
+def ask(name: str, library: ctypes.CDLL | None = None) -> str:
+    """Returns the text that one of the library's `fusedopt_` functions gives."""
+    function = (library or EXPORTS)[name]
     function.restype = ctypes.c_char_p
     return str(function().decode(errors="replace"))
 
 
 _compatibility.check_built_for(_PATH, tf.__version__)
 raw_ops = tf.load_op_library(library_path())
-_EXPORTS = ctypes.CDLL(library_path())
+EXPORTS = ctypes.CDLL(library_path())
 # The release and architectures that the GPU kernels were compiled for, if there are any.
-CUDA = _ask("fusedopt_cuda") if hasattr(_EXPORTS, "fusedopt_cuda") else None
+CUDA = ask("fusedopt_cuda") if hasattr(EXPORTS, "fusedopt_cuda") else None

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import stock
 import tensorflow as tf
-from support import run_python
+from fusedopt import _library
+from support import arrays, run_python, snapshot, variables
 
 
 def weight_sized_copies(optimizer):
@@ -51,6 +52,48 @@ IN_COND = pytest.mark.xfail(
 )
 def test_the_op_adds_no_copy_to_other_features(make, copies):
     assert weight_sized_copies(make())[0] == copies
+
+
+def custom_calls(function, arguments, platform):
+    """Returns each of our calls in the HLO, by its op."""
+    ir = tf.function(function, jit_compile=True).experimental_get_compiler_ir(*arguments)
+    lines = ir(stage="hlo", platform_name=platform).splitlines()
+    return {re.search(r'op = "(\w+)"', line)[1]: line for line in lines if '"fusedopt"' in line}
+
+
+@pytest.mark.skipif(not _library.CUDA, reason="This build has no GPU kernels.")
+def test_the_ops_lower_for_a_gpu_with_the_cuda_engines_scratch():
+    """Needs no GPU. TensorFlow then takes no variable, so these are the ops that need none."""
+
+    def scaled(weight, rows, indices):
+        grads = fusedopt.ops.lars([weight], [tf.IndexedSlices(rows, indices)], 0.1)
+        return fusedopt.ops.vector_norm(fusedopt.ops.foreach_norm(grads))
+
+    arguments = tf.ones([100, 32]), tf.ones([600, 32]), tf.zeros([600], tf.int32)
+    on_gpu, on_cpu = (custom_calls(scaled, arguments, platform) for platform in ["GPU", "CPU"])
+    assert set(on_gpu) == set(on_cpu) == {"Coalesce", "LARS", "ForeachNorm", "VectorNorm"}
+    scratch = r"s64\[(\d+)\]\S*\) custom-call"
+    assert re.search(scratch, on_gpu["LARS"])[1] != re.search(scratch, on_cpu["LARS"])[1]
+
+
+def test_weights_whose_gradients_are_slices_are_updated_in_place_and_rightly(device):
+    def trained(compiled):
+        weights, optimizer = variables(arrays(0, shapes=[(8, 32), (24, 32)])), fusedopt.AdamW(0.1)
+
+        def step():
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(tf.concat(weights, 0) ** 2)
+            optimizer.apply(tape.gradient(loss, weights), weights)
+
+        optimizer.build(weights)
+        aliases = re.findall(r"\{(\d)\}: \((\d), ", custom_calls(step, [], None)["FusedAdamW"])
+        assert aliases == [(i, i) for i in "012345"]
+        step = tf.function(step, jit_compile=compiled)
+        for _ in range(3):
+            step()
+        return snapshot(weights, optimizer.variables)
+
+    assert trained(compiled=True) == trained(compiled=False)
 
 
 def test_auto_clustering_takes_in_the_op_of_a_library_loaded_late(device):

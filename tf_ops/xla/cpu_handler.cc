@@ -6,8 +6,8 @@
 
 #include "tf_ops/cpu/engine.h"
 #include "tf_ops/cpu/instruction_set.h"
-#include "tf_ops/xla/call.h"
 #include "tf_ops/versions.h"
+#include "tf_ops/xla/call.h"
 
 namespace fusedopt::custom_call {
 namespace {

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from fusedopt import _library
+from fusedopt import _gpu
 from fusedopt.ops import batches, scalars, sparse
 from fusedopt.ops.operands import Operands
 
@@ -45,10 +45,11 @@ def run(
             has_master = operands.remainders[i] is not None
             groups[handle.device, grad.dtype, operands.slots[0][i].dtype, has_master].append(i)
 
+    inputs = tf.nest.map_structure(scalars.tensor, {**inputs, **operands.inputs})
     shares = batches.of_groups(groups)
     calls = []
     for (device, _, slot_dtype, has_master), positions in shares:
-        _library.check_has_kernels(device)
+        _gpu.check(device)
         call: dict[str, Any] = {name: [] for name in slot_names}
         for name, slots in zip(slot_names, operands.slots, strict=False):
             call[name] = [slots[i].handle for i in positions]
@@ -56,7 +57,7 @@ def run(
         call["average"] = [operands.averages[i].handle for i in positions if operands.averages]
         call["remainder"] = [operands.remainders[i].handle for i in positions if has_master]
         call.update(_gradients([operands.grads[i] for i in positions]))
-        call.update(attrs, Tslot=slot_dtype, **inputs, **operands.inputs)
+        call.update(attrs, Tslot=slot_dtype, **inputs)
         if len(positions) < len(operands):
             # Each op gets the whole list's values, so that on a GPU one bad value skips them all.
             call["positions"] = positions

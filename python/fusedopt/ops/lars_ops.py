@@ -120,6 +120,7 @@ def lars(
         "epsilon": epsilon,
     }
     inputs = {name: scalars.real(name, x, len(grads), NON_NEGATIVE) for name, x in given.items()}
+    inputs = tf.nest.map_structure(scalars.tensor, inputs)
     groups = collections.defaultdict(list)
     for i, grad in enumerate(grads):
         if grad is not None:

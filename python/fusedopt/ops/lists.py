@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import keras
+import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
-from fusedopt.ops import sparse
-from fusedopt.ops.scalars import real_array
+from fusedopt.ops import scalars, sparse
 
 Variable: TypeAlias = tf.Variable | keras.Variable
 Variables: TypeAlias = Variable | Iterable[Variable]
@@ -123,13 +123,13 @@ def gradient(
     if isinstance(grad, tf.IndexedSlices):
         _check_slices(name, grad, weight_name, given)
         check_dtype(name, grad, weight_name, weight, SLOT_DTYPES if any_float else [weight.dtype])
-        static = weight.shape.is_fully_defined()
-        shape = tf.constant(list(weight.shape), tf.int64) if static else tf.shape(weight, tf.int64)
-        return sparse.coalesce(position, grad, shape)
+        if weight.shape.is_fully_defined():
+            return sparse.coalesce(position, grad, scalars.tensor(np.int64(list(weight.shape))))
+        return sparse.coalesce(position, grad, tf.shape(weight, tf.int64))
     if isinstance(grad, Variable):
         grad = tf.convert_to_tensor(grad)
     elif not isinstance(grad, tf.Tensor):
-        array = None if tf.is_tensor(grad) else real_array(grad)
+        array = None if tf.is_tensor(grad) else scalars.real_array(grad)
         if array is None:
             raise TypeError(
                 f"`{name}` must be a tensor, tf.IndexedSlices or an array of real numbers. "

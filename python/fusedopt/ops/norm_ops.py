@@ -40,7 +40,7 @@ def vector_norm(
     x = lists.float_tensor("x", x)
     return raw_ops.fusedopt_vector_norm(
         x,
-        scalars.real("ord", ord, 1, _ORDER),
+        scalars.tensor(scalars.real("ord", ord, 1, _ORDER)),
         dtype=_result_dtype(dtype, {x.dtype}),
         axis=_axes(axis, x.shape.rank),
         keepdims=scalars.flag("keepdims", keepdims),
@@ -66,7 +66,7 @@ def foreach_norm(
     dense = [
         x if x is None else lists.float_tensor(f"tensors[{i}]", x) for i, x in enumerate(given)
     ]
-    order = scalars.real("ord", ord, 1, _ORDER)
+    order = scalars.tensor(scalars.real("ord", ord, 1, _ORDER))
     dtype = _result_dtype(dtype, {x.dtype for x in dense if x is not None})
     dense = [tf.zeros([], dtype) if x is None else x for x in dense]
     norms = [

@@ -1,6 +1,7 @@
 """Turns hyperparameters and options, however they were written, into what the ops take."""
 
 import dataclasses
+import functools
 import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -44,6 +45,26 @@ def whole(name: str, value: PerTensor, count: int, allowed: Range) -> Converted:
     if isinstance(number, np.ndarray):
         _require(name, number, number == np.floor(number), "a whole number")
     return number
+
+
+def tensor(value: Any) -> tf.Tensor:
+    """Eagerly, equal arrays give one tensor, which TensorFlow copies to each device only once."""
+    if tf.is_tensor(value) or not tf.executing_eagerly():
+        return tf.convert_to_tensor(value)
+    array = np.asarray(value)
+    return _eager_tensor(array.tobytes(), array.dtype, array.shape)
+
+
+@functools.lru_cache(256)
+def _eager_tensor(data: bytes, dtype: np.dtype[Any], shape: tuple[int, ...]) -> tf.Tensor:
+    return tf.constant(np.frombuffer(data, dtype).reshape(shape))
+
+
+def product(first: Any, second: Any) -> Any:
+    """Returns an array, which can be checked on the host, unless either is a tensor."""
+    if tf.is_tensor(first) or tf.is_tensor(second):
+        return tensor(first) * tensor(second)
+    return first * second
 
 
 def constant(name: str, value: Any, allowed: Range) -> int:

@@ -4,7 +4,7 @@ import collections
 
 import tensorflow as tf
 
-from fusedopt import _library
+from fusedopt import _gpu, _library
 from fusedopt.ops import batches, lists
 
 _DTYPES = [*lists.SLOT_DTYPES, tf.int16, tf.int32, tf.int64]
@@ -32,7 +32,7 @@ def foreach_zero(variables: lists.Variables) -> tf.Operation | None:
         handles.append(variable.handle)
         groups[handles[i].device].append(i)
     for device in groups:
-        _library.check_has_kernels(device)
+        _gpu.check(device)
     calls = [
         {"variables": [handles[i] for i in share], "positions": share}
         for _, share in batches.of_groups(groups)

@@ -224,7 +224,7 @@ class FusedOptimizer(fused.Fused, keras.optimizers.Optimizer):
     def _ema_momentum(self) -> tf.Tensor:
         """The averages start at zero, so the first step replaces them."""
         momentum = scalars.real("ema_momentum", self.ema_momentum, 1, scalars.UP_TO_ONE)
-        return tf.cast(tf.not_equal(self.iterations, 0), tf.float64) * momentum
+        return tf.cast(tf.not_equal(self.iterations, 0), tf.float64) * scalars.tensor(momentum)
 
     def _move_averages(self, applied: Any, skip: Container[int]) -> None:
         mix = 1 - self._ema_momentum()

@@ -31,7 +31,7 @@ class Clipping:
         if self.grad_scale is not None or self.clip_factor is not None:
             factor = tf.ones([len(grads)], tf.float64)
             factor *= 1 if self.clip_factor is None else self.clip_factor
-            factor /= 1 if self.grad_scale is None else self.grad_scale
+            factor /= 1 if self.grad_scale is None else scalars.tensor(self.grad_scale)
             # A factor too small for a float32 is applied in two steps.
             first = tf.where(factor < 1e-30, tf.sqrt(factor), tf.ones_like(factor))
             factors = [tf.unstack(first), tf.unstack(tf.math.divide_no_nan(factor, first))]
@@ -42,7 +42,7 @@ class Clipping:
             for shares in factors:
                 values *= tf.cast(shares[i], real)
             if self.clip_value is not None:
-                bound = tf.cast(tf.minimum(self.clip_value, float(real.max)), real)
+                bound = tf.cast(tf.minimum(scalars.tensor(self.clip_value), float(real.max)), real)
                 values = tf.clip_by_value(values, -bound, bound)
             results.append(sparse.with_values(grad, values))
         return results
@@ -61,7 +61,7 @@ def plan(
         factor = scalars.real(
             "loss_scale_factor", optimizer.loss_scale_factor, 1, scalars.GRAD_SCALE
         )
-        scale = factor if scale is None else scale * factor
+        scale = factor if scale is None else scalars.product(scale, factor)
     per_tensor, overall, by_value = (
         _limit(optimizer, name) for name in ("clipnorm", "global_clipnorm", "clipvalue")
     )
@@ -102,6 +102,7 @@ def _limit(optimizer: Any, name: str) -> scalars.Converted | None:
 
 
 def _factor(norm: tf.Tensor, limit: Any, scale: Any) -> tf.Tensor:
-    limit, one = tf.convert_to_tensor(limit if scale is None else limit * scale), tf.ones_like(norm)
+    limit = scalars.tensor(limit if scale is None else scalars.product(limit, scale))
+    one = tf.ones_like(norm)
     clips = ~(norm <= limit) & (limit > 0)  # So a NaN spreads.
     return tf.where(clips, limit / tf.where(clips, norm, one), one)

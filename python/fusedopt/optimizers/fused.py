@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from fusedopt import _gpu
 from fusedopt._interrupts import uninterrupted
 from fusedopt._warnings import some, warn
 from fusedopt.ops import lists, scalars
@@ -111,6 +112,7 @@ class Fused(Settings, Resuming):
         weights = lists.distinct_variables({"var_list": variables})["var_list"]
         for variable, weight in zip(variables, weights, strict=True):
             self._fused.precision.check(path_of(variable), weight)
+            _gpu.check(weight.device)
         self._fused.selections.resolve(variables)
         self._fused.weights = variables[:]
         self._fused.positions = {id(weight): i for i, weight in enumerate(weights)}
@@ -205,9 +207,9 @@ class Fused(Settings, Resuming):
         )
         if update.selections.has("scale_learning_rate"):
             factors = update.factors("scale_learning_rate")
-            values["learning_rate"] = values["learning_rate"] * factors
+            values["learning_rate"] = scalars.product(values["learning_rate"], factors)
         if not all(decayed):
-            values["weight_decay"] = values["weight_decay"] * np.array(decayed, np.float64)
+            values["weight_decay"] = scalars.product(values["weight_decay"], np.float64(decayed))
         return self.fused_update(update)
 
     def _warn_of_dense_tables(self, grads: Sequence[Any], positions: list[int]) -> None:

@@ -58,12 +58,13 @@ def narrowed(grads: list[Any], weights: list[tf.Variable], scale: Any) -> tuple[
         w.dtype == tf.float16 and g.dtype != w.dtype for g, w in zip(grads, weights, strict=True)
     ]
     if any(moved):
+        is_moved = scalars.tensor(moved)
         values = list(map(sparse.values_of, grads))
         norms = ops.foreach_norm(values, dtype=tf.float64)
-        usable = (norms > 0) & tf.math.is_finite(norms) & moved
+        usable = (norms > 0) & tf.math.is_finite(norms) & is_moved
         sizes = tf.math.log(tf.where(usable, norms, 1)) / math.log(2)
         powers = tf.where(usable, 14 - tf.floor(sizes), 0)
-        old = tf.ones_like(norms) * (1.0 if scale is None else scale)
+        old = tf.ones_like(norms) * (1.0 if scale is None else scalars.tensor(scale))
         scale = tf.clip_by_value(
             old * 2 ** tf.clip_by_value(powers, -100, 100), 2.0**-120, 2.0**120
         )
@@ -73,7 +74,7 @@ def narrowed(grads: list[Any], weights: list[tf.Variable], scale: Any) -> tuple[
                 grads, values, tf.unstack(scale / old), moved, strict=True
             )
         ]
-        scale = tf.where(moved, scale, old)
+        scale = tf.where(is_moved, scale, old)
     return [sparse.cast(g, w.dtype) for g, w in zip(grads, weights, strict=True)], scale
 
 

@@ -14,6 +14,7 @@ import numpy.typing as npt
 import tensorflow as tf
 
 from fusedopt._warnings import some, warn
+from fusedopt.ops import scalars
 from fusedopt.ops.lists import Variable, as_list, path_of, unwrap
 from fusedopt.optimizers import layouts
 from fusedopt.optimizers.layouts import Layout
@@ -222,7 +223,8 @@ class Selections:
         for item in self._items:
             if item.method == method and isinstance(item.factor, tf.Variable):
                 is_selected = np.isin(positions, item.positions or [])
-                product = tf.where(is_selected, tf.cast(item.factor, tf.float64), 1) * product
+                factor = tf.where(scalars.tensor(is_selected), tf.cast(item.factor, tf.float64), 1)
+                product = scalars.product(factor, product)
         return product
 
     def variable_factors(self) -> list[tf.Variable]:

@@ -1,4 +1,4 @@
-"""Compares each op with NumPy, for `python -m fusedopt`."""
+"""Compares each op with NumPy."""
 
 import functools
 import itertools
@@ -117,7 +117,7 @@ def _zeros(dtype: tf.DType) -> Pairs:
 
 
 # For a dtype, each yields what the op gives beside what it should.
-CHECKS: dict[str, Callable[[tf.DType], Pairs]] = {
+_OPS: dict[str, Callable[[tf.DType], Pairs]] = {
     "FusedAdamW": functools.partial(_update, _adamw, _adamw_reference),
     "ApplyAdam": functools.partial(_update, _adam, _adam_reference),
     "ApplyLars": functools.partial(_update, _lars, _lars_reference),
@@ -134,13 +134,15 @@ def _is_close(actual: tf.Tensor, expected: Array) -> bool:
     return bool(np.allclose(wide, expected, rtol=rounding, atol=min(rounding, 4e-6)))
 
 
-def faults(name: str) -> list[str]:
-    """Returns what went wrong with one op on the current device."""
-    try:
-        return [
-            f"differs from NumPy for {dtype.name}"
-            for dtype in SLOT_DTYPES
-            if not all(itertools.starmap(_is_close, CHECKS[name](dtype)))
-        ]
-    except (RuntimeError, tf.errors.OpError) as error:
-        return [str(error)]
+def _faults(pairs: Callable[[tf.DType], Pairs]) -> list[str]:
+    return [
+        f"differs from NumPy for {dtype.name}"
+        for dtype in SLOT_DTYPES
+        if not all(itertools.starmap(_is_close, pairs(dtype)))
+    ]
+
+
+# Each returns what went wrong on the current device.
+CHECKS: dict[str, Callable[[], list[str]]] = {
+    f"op {name}": functools.partial(_faults, pairs) for name, pairs in _OPS.items()
+}

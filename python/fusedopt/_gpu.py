@@ -1,0 +1,154 @@
+"""Whether the library can use this machine's GPUs, and news of the steps that they skip."""
+
+import atexit
+import ctypes
+import functools
+import glob
+import os
+import re
+import threading
+
+import tensorflow as tf
+
+from fusedopt import _compatibility, _library
+from fusedopt._warnings import warn
+
+# For each major version of CUDA, the oldest driver that runs our kernels: its own number, and the
+# release of CUDA that it reports. Arguments of 32 KB need that of 12.1.
+_DRIVERS = {12: (530, 12010), 13: (580, 13000)}
+_OLDEST_ARCHITECTURE = 70
+_ON_THE_CPU = "To train on the CPU instead, set CUDA_VISIBLE_DEVICES=-1."
+
+
+def check(device: str) -> None:
+    """Raises RuntimeError if `device`, where some variables are, is a GPU that we cannot use."""
+    if "GPU:" in device and (fault := _fault_of(device)):
+        raise RuntimeError(f"The variables are on {device}, but {fault}\n{_ON_THE_CPU}")
+
+
+@functools.cache
+def _fault_of(device: str) -> str | None:
+    if not _library.CUDA:
+        return f"this fusedopt has no GPU kernels. {_rebuild('put nvcc 12.1 or later on PATH')}"
+    architecture = _architecture(tf.DeviceSpec.from_string(device).device_index or 0)
+    return None if architecture is None else fault(_library.CUDA, _driver(), architecture)
+
+
+def fault(built: str, driver: int, architecture: int) -> str | None:
+    """Says why a library cannot run on a GPU.
+
+    Args:
+        built: The library's own words, such as `12.9 for sm_80, sm_90`.
+        driver: The newest release of CUDA that the driver knows, such as 12040.
+        architecture: The GPU's, such as 86.
+    """
+    major, minor, *compiled = map(int, re.findall(r"\d+", built))
+    number, needed = _DRIVERS.get(major, (f"for CUDA {major}", major * 1000))
+    knows = f"this driver stops at CUDA {_release(driver)}"
+    if architecture < _OLDEST_ARCHITECTURE:
+        return (
+            f"that GPU is sm_{architecture}, and fusedopt needs sm_{_OLDEST_ARCHITECTURE} or "
+            "later: a V100, a T4 or anything newer."
+        )
+    if driver < needed:
+        other = f" {_rebuild('put an nvcc 12 on PATH', 'Or')}" if major > 12 else ""
+        return (
+            f"fusedopt was built with CUDA {major}.{minor}, and {knows}. Install driver {number} "
+            f"or later.{other}"
+        )
+    if any(x // 10 == architecture // 10 and x <= architecture for x in compiled):
+        return None
+    lacks = f"that GPU is sm_{architecture}, and fusedopt was built with CUDA {built}"
+    if architecture < max(compiled):
+        nvcc = "an nvcc 12" if architecture < 75 else "nvcc"
+        return f"{lacks}. {_rebuild(f'put {nvcc} on PATH')}"
+    # The driver would compile the PTX, which must be no newer than itself.
+    if driver < major * 1000 + minor * 10:
+        return f"{lacks}, and {knows}. Update it. {_rebuild('put nvcc on PATH', 'Or')}"
+    return None
+
+
+def describe() -> str:
+    """Names the GPUs that TensorFlow sees, if any, and their driver."""
+    gpus = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    names = [f"{gpu.get('device_name')} {gpu.get('compute_capability')}" for gpu in gpus]
+    return f"{', '.join(names)}; driver for CUDA {_release(_driver())}" if names else ""
+
+
+def _release(number: int) -> str:
+    return f"{number // 1000}.{number % 1000 // 10}"
+
+
+def _rebuild(first: str, start: str = "To mend it,") -> str:
+    return f"{start} {first}, and run on this machine:\n  {_compatibility.rebuild_command()}"
+
+
+def _architecture(index: int) -> int | None:
+    """None for a GPU that this process lacks, as a graph may name another machine's."""
+    behind_each = [
+        gpu
+        for gpu in tf.config.get_visible_devices("GPU")
+        for _ in tf.config.get_logical_device_configuration(gpu) or [gpu]
+    ]
+    if index >= len(behind_each):
+        return None
+    found = tf.config.experimental.get_device_details(behind_each[index]).get("compute_capability")
+    return int(10 * found[0] + found[1]) if found else None
+
+
+def _driver() -> int:
+    version = ctypes.c_int()
+    ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    return version.value
+
+
+class SkipWatcher:
+    """Warns of the steps that a GPU has skipped. Looking reads host memory, and waits for no GPU."""
+
+    # After a warning it rests, as a schedule that has gone wrong skips every later step too.
+    SECONDS_BETWEEN_LOOKS, SECONDS_OF_REST = 0.5, 60.0
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._library = library
+        self._stopped, self._looking = threading.Event(), threading.Lock()
+
+    def start(self) -> None:
+        threading.Thread(target=self._watch, name="fusedopt", daemon=True).start()
+        atexit.register(self.look)
+
+    def stop(self) -> None:
+        self._stopped.set()
+        atexit.unregister(self.look)
+
+    def look(self) -> bool:
+        """Warns and returns True if a step has been skipped since the last look."""
+        with self._looking:
+            reason = _library.ask("fusedopt_take_skip_reason", self._library)
+        if reason:
+            warn(
+                f"The GPU skipped an optimizer step, because {reason} It skips every step with "
+                "such a value. Check the schedule or the variable that gave it."
+            )
+        return bool(reason)
+
+    def _watch(self) -> None:
+        pause = self.SECONDS_BETWEEN_LOOKS
+        while not self._stopped.wait(pause):
+            pause = self.SECONDS_OF_REST if self.look() else self.SECONDS_BETWEEN_LOOKS
+
+
+def _may_use_a_gpu() -> bool:
+    """Asks the file system, as asking TensorFlow would fix CUDA_VISIBLE_DEVICES for good."""
+    exists = glob.glob("/dev/nvidia[0-9]*") or glob.glob("/usr/lib/wsl/lib/libcuda.so*")
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return bool(exists and not is_hidden and tf.test.is_built_with_cuda())
+
+
+WATCHER = SkipWatcher(_library.EXPORTS)
+if _may_use_a_gpu() and _library.CUDA:
+    WATCHER.start()
+elif _may_use_a_gpu():
+    warn(
+        "This machine has a GPU, but this fusedopt has no GPU kernels. "
+        f"{_rebuild('put nvcc 12.1 or later on PATH')}\n{_ON_THE_CPU}"
+    )
