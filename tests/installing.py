@@ -5,7 +5,10 @@ import os
 import sys
 
 import manual
-from support import run
+from support import ROOT, run
+
+# These look at the clone's own build.
+_OF_THE_CLONE = ["test_gpu_build.py", "test_packaging.py", "test_setup.py"]
 
 
 class Environment:
@@ -19,7 +22,7 @@ class Environment:
         return run(*command, cwd=cwd or self.folder, PATH=path, **{"PYTHONPATH": ""} | variables)
 
     def install(self, *arguments, **variables):
-        self.run("pip", "install", "--no-compile", *arguments, **variables)
+        return self.run("pip", "install", "--no-compile", *arguments, **variables)
 
     def tensorflows(self):
         listed = json.loads(self.run("pip", "list", "--format=json"))
@@ -33,3 +36,20 @@ class Environment:
             f"assert fusedopt.library_path().startswith({str(self.folder.resolve())!r})\n"
         )
         self.run("python", "-c", "\n".join([*manual.blocks(manual.README), check]))
+
+    def assert_passes_the_core_tests(self, *more):
+        """Those of `make test`, those for tf-keras and XLA, and `more` of the extended ones."""
+        [version] = self.tensorflows().values()
+        self.install("pytest", "pytest-xdist")
+        self.install("--no-deps", f"tf-keras=={version.rpartition('.')[0]}.*")
+        files = [
+            ROOT / f"tests/extended/test_{name}.py" for name in ["tf_keras", "xla_programs", *more]
+        ]
+        files += [x for x in sorted(ROOT.glob("tests/test_*.py")) if x.name not in _OF_THE_CLONE]
+        flags = [
+            "--numprocesses=2",
+            "--dist=loadfile",
+            "-k",
+            "not another_backend",
+        ]  # It needs JAX.
+        print(self.run("python", "-m", "pytest", *flags, *files))

@@ -1,81 +1,76 @@
-// The CUDA engine for ctypes. A call is described input by input, under the raw ops' names.
-#include <cstring>
+// The CUDA engine for ctypes. A call is described tensor by tensor, in the order of its Interface.
 #include <deque>
 #include <string>
 #include <vector>
 
-#include "tf_ops/core/validate.h"
+#include "tf_ops/core/op.h"
 #include "tf_ops/cuda/engine.h"
 
 namespace fusedopt {
 namespace {
 
-struct Call {
-  Step step;
-  std::deque<std::vector<Buffer>> lists;
+struct Bound {
+  const Op& op;
+  std::vector<int64_t> options;
+  std::vector<std::vector<Buffer>> lists;  // The inputs, and then the outputs.
+  std::deque<std::vector<int64_t>> shapes;
   std::string error;
+
+  // It validates each time, as an OpKernel does at each step.
+  std::optional<Job> Describe() {
+    Call call = {{}, SpanOf(options), {}};
+    for (size_t k = 0; k < op.lists.size(); ++k) call.lists.push_back(SpanOf(lists[k]));
+    error = op.Validate(call, Memory::kDevice).value_or("");
+    return error.empty() ? op.Describe(call, SpanOf(lists.back())) : std::optional<Job>();
+  }
 };
-
-const StepOp* FindStepOp(const char* name) {
-  for (const StepOp* op : kStepOps) {
-    if (std::strcmp(op->name, name) == 0) return op;
-  }
-  return nullptr;
-}
-
-Span<Buffer>* Find(Step& step, const char* name) {
-  for (int k = 0; k < Step::kListCount; ++k) {
-    if (step.ListName(k) && std::strcmp(step.ListName(k), name) == 0) return &step.List(k);
-  }
-  return nullptr;
-}
 
 }  // namespace
 
 extern "C" {
 
-// Null for an unknown op. The dtypes are values of DType, and the options have their first choices.
-void* fusedopt_new_call(const char* name, int weight, int slot) {
-  const StepOp* op = FindStepOp(name);
-  return op ? new Call{{op, {DType(weight), DType(slot)}}} : nullptr;
+// Two lines of words: the op's lists, with "-" for one that it lacks, and its options.
+const char* fusedopt_interface(const char* name) {
+  static std::string text;
+  const Op* const op = FindOp(name);
+  if (op == nullptr) return nullptr;
+  text = "";
+  for (const char* list : op->lists) text += std::string(list ? list : "-") + " ";
+  text += "\n";
+  for (const Option& option : op->options) text += std::string(option.name) + " ";
+  return text.c_str();
 }
 
-int fusedopt_list_count() { return Step::kListCount; }
-
-const char* fusedopt_list_name(const char* op, int k) { return Step{FindStepOp(op)}.ListName(k); }
-
-// False for an unknown input. Each tensor is taken as flat.
-bool fusedopt_set_input(void* handle, const char* name, int dtype, int64_t count,
-                        void* const* pointers, const int64_t* sizes) {
-  Call& call = *static_cast<Call*>(handle);
-  Span<Buffer>* const input = Find(call.step, name);
-  if (input == nullptr) return false;
-  std::vector<Buffer>& list = call.lists.emplace_back(count);
-  for (int64_t i = 0; i < count; ++i) {
-    list[i] = {pointers[i], DType(dtype), {&list[i].size, 1}, sizes[i]};
-  }
-  *input = {list.data(), count};
-  return true;
+Bound* fusedopt_new_call(const char* name, const int64_t* options) {
+  const Op& op = *FindOp(name);
+  return new Bound{op,
+                   {options, options + op.options.size()},
+                   std::vector<std::vector<Buffer>>(op.lists.size() + 1)};
 }
 
-// Checks the call, so that it may be run. Negative if it is refused.
-int64_t fusedopt_scratch_bytes(void* handle) {
-  Call& call = *static_cast<Call*>(handle);
-  call.error = Validate(call.step, Memory::kDevice).value_or("");
-  return call.error.empty() ? cuda::ScratchBytes(call.step) : -1;
+// `dtype` is a value of DType.
+void fusedopt_add(Bound* call, int list, void* data, int dtype, int rank, const int64_t* shape) {
+  const std::vector<int64_t>& kept = call->shapes.emplace_back(shape, shape + rank);
+  int64_t size = 1;
+  for (const int64_t dimension : kept) size *= dimension;
+  call->lists[list].push_back({data, DType(dtype), SpanOf(kept), size});
 }
 
-// It validates again, as an OpKernel does at each step.
-bool fusedopt_run(void* handle, void* stream, void* scratch) {
-  Call& call = *static_cast<Call*>(handle);
-  if (fusedopt_scratch_bytes(handle) < 0) return false;
-  call.error = cuda::Run(call.step, stream, scratch).value_or("");
-  return call.error.empty();
+// Negative if the call is refused.
+int64_t fusedopt_scratch_bytes(Bound* call) {
+  const std::optional<Job> job = call->Describe();
+  return job ? cuda::ScratchBytes(*job) : -1;
 }
 
-const char* fusedopt_error(void* handle) { return static_cast<Call*>(handle)->error.c_str(); }
+bool fusedopt_run(Bound* call, void* stream, void* scratch) {
+  if (const auto job = call->Describe())
+    call->error = cuda::Run(*job, stream, scratch).value_or("");
+  return call->error.empty();
+}
 
-void fusedopt_delete_call(void* handle) { delete static_cast<Call*>(handle); }
+const char* fusedopt_error(Bound* call) { return call->error.c_str(); }
+
+void fusedopt_delete_call(Bound* call) { delete call; }
 
 }  // extern "C"
 }  // namespace fusedopt

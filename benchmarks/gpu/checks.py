@@ -70,7 +70,7 @@ def float64(engine: Engine) -> None:
                 for name, attribute in slot_names.items():
                     setattr(reference, attribute, _wide(lists[name][i]))
                 reference.step(_wide(lists["grad"][i]), grad_scale=2.0, **arguments)
-            engine.bind(op, slot, **lists, **inputs, grad_scale=2.0)()
+            engine.bind_step(op, slot, **lists, **inputs, grad_scale=2.0)()
             for name, attribute in {"var": "weight", **slot_names}.items():
                 for tensor, reference in zip(lists[name], references, strict=True):
                     rounding = _ROUNDING[tensor.dtype]
@@ -89,7 +89,7 @@ def a_cuda_graph_reads_new_scalars(engine: Engine) -> None:
         lists = random_lists(engine, op, torch.float32, torch.float32)
         lr = torch.tensor(0.25, dtype=torch.float64, device=engine.device)
         found_inf = torch.tensor(True, device=engine.device)
-        step = engine.bind(
+        step = engine.bind_step(
             op, torch.float32, **lists, **OPS[op].inputs | {"lr": lr}, found_inf=found_inf
         )
         # The graph also takes two steps that must be skipped.
@@ -115,7 +115,7 @@ def a_huge_tensor_is_updated_to_its_end(engine: Engine) -> None:
         name: [torch.full([size], value, dtype=torch.bfloat16, device=engine.device)]
         for name, value in {"var": 2.0, "grad": 8.0, "accum": 0.0}.items()
     }
-    engine.bind(
+    engine.bind_step(
         "ApplyLars", torch.bfloat16, **lists, **OPS["ApplyLars"].inputs | {"weight_decay": 0.0}
     )()
     extremes = [float(x) for part in lists["var"][0].split(2**28) for x in part.aminmax()]

@@ -3,7 +3,9 @@
 import ctypes
 import pathlib
 import weakref
+from collections.abc import Sequence
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_void_p
+from typing import Any
 
 import torch
 
@@ -12,10 +14,9 @@ from benchmarks.timing import Step
 # In the order of DType.
 DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.int64, torch.bool]
 _PROTOTYPES = {
-    "fusedopt_new_call": (c_void_p, [c_char_p, c_int, c_int]),
-    "fusedopt_list_count": (c_int, []),
-    "fusedopt_list_name": (c_char_p, [c_char_p, c_int]),
-    "fusedopt_set_input": (c_bool, [c_void_p, c_char_p, c_int, c_int64, c_void_p, c_void_p]),
+    "fusedopt_interface": (c_char_p, [c_char_p]),
+    "fusedopt_new_call": (c_void_p, [c_char_p, c_void_p]),
+    "fusedopt_add": (None, [c_void_p, c_int, c_void_p, c_int, c_int, c_void_p]),
     "fusedopt_scratch_bytes": (c_int64, [c_void_p]),
     "fusedopt_run": (c_bool, [c_void_p, c_void_p, c_void_p]),
     "fusedopt_error": (c_char_p, [c_void_p]),
@@ -24,6 +25,10 @@ _PROTOTYPES = {
 _SCALAR_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 
 Input = list[torch.Tensor] | torch.Tensor | bool | int | float
+
+
+def _integers(values: Sequence[int]) -> Any:
+    return (c_int64 * len(values))(*values)
 
 
 class Engine:
@@ -35,38 +40,44 @@ class Engine:
             function = getattr(self._library, name)
             function.restype, function.argtypes = result, arguments
 
-    def bind(self, op: str, slot_dtype: torch.dtype, **inputs: Input) -> Step:
-        """Returns a function that enqueues one step of `op` on PyTorch's current stream."""
-        library = self._library
-        lists = {name: self._as_list(value) for name, value in inputs.items()}
-        dtypes = DTYPES.index(lists["var"][0].dtype), DTYPES.index(slot_dtype)
-        call = library.fusedopt_new_call(op.encode(), *dtypes)
-        if call is None:
-            raise ValueError(f"There is no op called {op}.")
-        for name, tensors in lists.items():
-            count, dtype = len(tensors), DTYPES.index(tensors[0].dtype)
-            pointers = (c_void_p * count)(*(tensor.data_ptr() for tensor in tensors))
-            sizes = (c_int64 * count)(*(tensor.numel() for tensor in tensors))
-            if not library.fusedopt_set_input(call, name.encode(), dtype, count, pointers, sizes):
-                raise ValueError(f"{op} has no input called {name}.")
+    def interface(self, op: str) -> tuple[list[str], list[str]]:
+        """Returns the names of its lists of inputs and of its options, in their order."""
+        lists, options = self._library.fusedopt_interface(op.encode()).decode().split("\n")
+        return lists.split(), options.split()
+
+    def bind_step(self, op: str, slot_dtype: torch.dtype, **inputs: Any) -> Step:
+        """As `bind`, for an optimizer's op."""
+        applied = torch.empty([], dtype=torch.bool, device=self.device)
+        return self.bind(op, [applied], T=inputs["var"][0].dtype, Tslot=slot_dtype, **inputs)
+
+    def bind(self, op: str, outputs: list[torch.Tensor], **arguments: Any) -> Step:
+        """Returns a function that enqueues `op` on PyTorch's current stream.
+
+        `arguments` are its inputs and options, by name. An option that is not given is 0.
+        """
+        library, (list_names, option_names) = self._library, self.interface(op)
+        options = [arguments.pop(name, 0) for name in option_names]
+        options = [DTYPES.index(x) if isinstance(x, torch.dtype) else x for x in options]
+        lists = [*(self._as_list(arguments.pop(name, [])) for name in list_names), outputs]
+        if arguments:
+            raise ValueError(f"{op} takes none of {list(arguments)}.")
+        call = library.fusedopt_new_call(op.encode(), _integers(options))
+        for k, tensors in enumerate(lists):
+            for x in tensors:
+                dtype, shape = DTYPES.index(x.dtype), _integers(x.shape)
+                library.fusedopt_add(call, k, x.data_ptr(), dtype, x.dim(), shape)
         size = library.fusedopt_scratch_bytes(call)
         if size < 0:
             raise ValueError(library.fusedopt_error(call).decode())
-        lists["scratch"] = [torch.empty(size, dtype=torch.uint8, device=self.device)]
+        lists.append([torch.empty(size, dtype=torch.uint8, device=self.device)])
 
         def step() -> None:  # By holding `lists`, it keeps their memory.
             stream = torch.cuda.current_stream().cuda_stream if self.on_gpu else None
-            if not library.fusedopt_run(call, stream, lists["scratch"][0].data_ptr()):
+            if not library.fusedopt_run(call, stream, lists[-1][0].data_ptr()):
                 raise RuntimeError(library.fusedopt_error(call).decode())
 
         weakref.finalize(step, library.fusedopt_delete_call, call)
         return step
-
-    def list_names(self, op: str) -> list[str | None]:
-        """Returns the names of a step's lists, in their order, with None for those `op` lacks."""
-        positions = range(self._library.fusedopt_list_count())
-        names = [self._library.fusedopt_list_name(op.encode(), k) for k in positions]
-        return [name and name.decode() for name in names]
 
     def capture(self, step: Step) -> Step:
         """Runs `step` once, and returns a function that replays it from a CUDA graph."""

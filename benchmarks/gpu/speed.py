@@ -1,7 +1,11 @@
-"""Times the float32 AdamW step against a copy and against PyTorch."""
+"""Times each kind of step against PyTorch, and float32 AdamW against a copy too."""
 
+import dataclasses
+import functools
 import math
 import statistics
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -9,58 +13,160 @@ from benchmarks import shapes, timing
 from benchmarks.gpu.engine import Engine
 from benchmarks.timing import Step
 
-_MODELS = {"BERT-base": shapes.bert_base, "ResNet-50": shapes.resnet50, "1000 small": shapes.small}
-_BYTES_PER_ELEMENT = 28  # Four streams read, three written.
 _COPY, _OURS, _FUSED, _COMPILED = "copy", "ours", "torch fused", "torch compiled"
 _IN_GRAPH = ", in a CUDA graph"
-# The least that each rival's time may be, in units of ours.
-_TARGETS = {
-    "ResNet-50": {_FUSED: 1.25},
-    "1000 small": {_FUSED: 3.0},
-    "BERT-base": {_COPY: 0.9, _FUSED: 1.0, _COMPILED: 1.0},  # Last, as compiling is slow.
-}
+_ADAM = {"lr": 1e-3, "beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8, "weight_decay": 0.01}
+_LARS = {"lr": 0.1, "momentum": 0.9, "weight_decay": 1e-4, "trust_coefficient": 1e-3}
+_TABLE_WIDTH, _ROWS_PER_ID = 64, 16
+
+Contenders = dict[str, Step]
 
 
-def _contenders(engine: Engine, sizes: list[int], rivals: dict[str, float]) -> dict[str, Step]:
-    def draw() -> list[torch.Tensor]:
-        return [0.02 * torch.randn(size, device=engine.device) for size in sizes]
-
-    weights, grads = draw(), draw()
-    m, v = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
-    count = torch.zeros([], dtype=torch.int64, device=engine.device)
-    settings = {"lr": 1e-3, "beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8, "weight_decay": 0.01}
-    update = engine.bind(
-        "FusedAdamW", torch.float32, var=weights, grad=grads, m=m, v=v, step=count, **settings
-    )
-
-    def ours() -> None:
-        count.add_(1)
-        update()
-
+def _draw(engine: Engine, sizes: list[int]) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+    """Returns weights, and the gradients that they hold."""
+    weights, grads = ([0.02 * torch.randn(n, device=engine.device) for n in sizes] for _ in "wg")
     for weight, grad in zip(weights, grads, strict=True):
         weight.requires_grad_().grad = grad
-    capturable = torch.optim.AdamW(weights, fused=True, capturable=engine.on_gpu)
-    steps = {
-        _OURS: ours,
-        _FUSED: torch.optim.AdamW(weights, fused=True).step,
-        _OURS + _IN_GRAPH: engine.capture(ours),
-        _FUSED + _IN_GRAPH: engine.capture(capturable.step),
+    return weights, grads
+
+
+def _ours(
+    engine: Engine, op: str, slots: list[str], dtype: torch.dtype, *before: Step, **inputs: Any
+) -> Contenders:
+    """A step also counts itself, as an optimizer's does."""
+    count = torch.zeros([], dtype=torch.int64, device=engine.device)
+    state = {name: [torch.zeros_like(w, dtype=dtype) for w in inputs["var"]] for name in slots}
+    update = engine.bind_step(op, dtype, **state, step=count, **inputs)
+
+    def step() -> None:
+        count.add_(1)
+        for part in (*before, update):
+            part()
+
+    return {_OURS: step, _OURS + _IN_GRAPH: engine.capture(step)}
+
+
+def _adam(engine: Engine, sizes: list[int], op: str = "FusedAdamW") -> Contenders:
+    weights, grads = _draw(engine, sizes)
+    cls = torch.optim.AdamW if op == "FusedAdamW" else torch.optim.Adam
+    make = functools.partial(cls, weights, weight_decay=0.01, fused=True)
+    return _ours(engine, op, ["m", "v"], torch.float32, var=weights, grad=grads, **_ADAM) | {
+        _FUSED: make().step,
+        _FUSED + _IN_GRAPH: engine.capture(make(capturable=engine.on_gpu).step),
     }
-    if _COMPILED in rivals:
-        optimizer = torch.optim.AdamW(weights, foreach=True)
-        backend = "inductor" if engine.on_gpu else "aot_eager"
-        compiled = torch.compile(lambda: optimizer.step(), backend=backend)
-        try:
-            compiled()
-            steps[_COMPILED] = compiled
-        except RuntimeError as error:
-            print(f"\nThe compiled step is left out, as it failed: {error}")
-    if _COPY in rivals:
-        # It reads and writes as many bytes in all as a step does.
-        source = torch.randn(sum(sizes) * _BYTES_PER_ELEMENT // 8, device=engine.device)
-        target = torch.empty_like(source)
-        steps[_COPY] = lambda: target.copy_(source)
-    return steps
+
+
+def _adamw_and_its_limits(engine: Engine, sizes: list[int]) -> Contenders:
+    # The copy reads and writes as many bytes in all as a step does: 28 for each element.
+    source = torch.randn(sum(sizes) * 28 // 8, device=engine.device)
+    target = torch.empty_like(source)
+    steps = _adam(engine, sizes) | {_COPY: lambda: target.copy_(source)}
+    optimizer = torch.optim.AdamW(_draw(engine, sizes)[0], foreach=True)
+    backend = "inductor" if engine.on_gpu else "aot_eager"
+    compiled = torch.compile(lambda: optimizer.step(), backend=backend)
+    try:
+        compiled()
+    except RuntimeError as error:
+        print(f"\nThe compiled step is left out, as it failed: {error}")
+        return steps
+    return steps | {_COMPILED: compiled}
+
+
+def _narrow_state(engine: Engine, sizes: list[int]) -> Contenders:
+    weights, grads = _draw(engine, sizes)
+    inputs = {"var": weights, "grad": grads, "seed": 0.0, **_ADAM}
+    return _ours(engine, "FusedAdamW", ["m", "v"], torch.bfloat16, **inputs) | {
+        f"{_FUSED}, float32 state": torch.optim.AdamW(weights, fused=True).step
+    }
+
+
+def _clipped(engine: Engine, sizes: list[int]) -> Contenders:
+    weights, grads = _draw(engine, sizes)
+    norms, factor = (
+        torch.ones(n, dtype=torch.float64, device=engine.device) for n in (len(sizes), 1)
+    )
+    measure = engine.bind("ForeachNorm", [norms], tensors=grads, ord=2.0, dtype=torch.float64)
+    optimizer = torch.optim.AdamW(weights, fused=True)
+
+    def find_factor() -> None:
+        factor.copy_(torch.linalg.vector_norm(norms).reciprocal().clamp(max=1))
+
+    def theirs() -> None:
+        torch.nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
+        optimizer.step()
+
+    inputs = {"var": weights, "grad": grads, "clip_factor": factor, **_ADAM}
+    ours = _ours(engine, "FusedAdamW", ["m", "v"], torch.float32, measure, find_factor, **inputs)
+    return ours | {_FUSED: theirs}
+
+
+def _lars(engine: Engine, sizes: list[int]) -> Contenders:
+    weights, grads = _draw(engine, sizes)
+    velocities = list(map(torch.zeros_like, weights))
+
+    @torch.no_grad()
+    def theirs() -> None:  # PyTorch has no LARS. This is its quickest form, less the guard for 0.
+        w, g = (torch.stack(torch._foreach_norm(x)) for x in (weights, grads))
+        rates = _LARS["lr"] * _LARS["trust_coefficient"] * w / (g + _LARS["weight_decay"] * w)
+        pushes = torch._foreach_add(grads, weights, alpha=_LARS["weight_decay"])
+        torch._foreach_mul_(pushes, rates.unbind())
+        torch._foreach_mul_(velocities, _LARS["momentum"])
+        torch._foreach_add_(velocities, pushes)
+        torch._foreach_sub_(weights, velocities)
+
+    inputs = {"var": weights, "grad": grads, "epsilon": 0.0, "adapt": True, **_LARS}
+    return _ours(engine, "ApplyLars", ["accum"], torch.float32, **inputs) | {
+        "torch foreach": theirs
+    }
+
+
+def _lazy(engine: Engine, sizes: list[int], padding: float = 0) -> Contenders:
+    rows = sizes[0] // _TABLE_WIDTH
+    table = torch.randn(rows, _TABLE_WIDTH, device=engine.device)
+    ids = torch.randint(rows, [rows // _ROWS_PER_ID], device=engine.device)
+    ids[: int(padding * len(ids))] = 0
+    values = torch.randn(len(ids), _TABLE_WIDTH, device=engine.device)
+    indices, sums = torch.empty_like(ids), torch.empty_like(values)
+    coalesce = engine.bind(
+        "Coalesce", [indices, sums], indices=ids, values=values, limit=rows, used=len(ids)
+    )
+    optimizer = torch.optim.SparseAdam([table.requires_grad_()])
+
+    def theirs() -> None:
+        table.grad = torch.sparse_coo_tensor(ids[None], values, table.shape, check_invariants=False)
+        optimizer.step()
+
+    inputs = {"var": [table], "grad": [sums], "indices": [indices], "lazy": True, **_ADAM}
+    ours = _ours(engine, "FusedAdamW", ["m", "v"], torch.float32, coalesce, **inputs)
+    return ours | {"torch SparseAdam": theirs}
+
+
+def _table() -> list[tuple[int, ...]]:
+    return [(2**19, _TABLE_WIDTH)]
+
+
+@dataclasses.dataclass
+class _Row:
+    contenders: Callable[[Engine, list[int]], Contenders]
+    shapes: Callable[[], list[tuple[int, ...]]] = shapes.resnet50
+    # On an H100, the least that each rival's time may be, in units of ours.
+    targets: dict[str, float] = dataclasses.field(default_factory=dict)
+
+
+_ROWS = {
+    "AdamW, ResNet-50": _Row(_adam, targets={_FUSED: 1.25}),
+    "AdamW, 1000 small": _Row(_adam, shapes.small, {_FUSED: 3.0}),
+    "Adam, ResNet-50": _Row(functools.partial(_adam, op="ApplyAdam")),
+    "LARS, ResNet-50": _Row(_lars),
+    "AdamW with a global norm's clipping, ResNet-50": _Row(_clipped),
+    "AdamW with bfloat16 state, ResNet-50": _Row(_narrow_state),
+    "lazy AdamW, uniform ids": _Row(_lazy, _table),
+    "lazy AdamW, half the ids padding": _Row(functools.partial(_lazy, padding=0.5), _table),
+    # Last, as compiling is slow.
+    "AdamW, BERT-base": _Row(
+        _adamw_and_its_limits, shapes.bert_base, {_COPY: 0.9, _FUSED: 1.0, _COMPILED: 1.0}
+    ),
+}
 
 
 def _burst(engine: Engine, step: Step, calls: int) -> Step:
@@ -74,21 +180,20 @@ def _burst(engine: Engine, step: Step, calls: int) -> Step:
 
 def report(engine: Engine) -> None:
     calls, rounds = (20, 9) if engine.on_gpu else (1, 2)
-    for model, targets in _TARGETS.items():
-        sizes = [math.prod(shape) for shape in _MODELS[model]()]
+    for title, row in _ROWS.items():
+        sizes = [math.prod(shape) for shape in row.shapes()]
         if not engine.on_gpu:
             sizes = [min(size, 5000) for size in sizes[:4]]
-        steps = _contenders(engine, sizes, targets)
+        steps = row.contenders(engine, sizes)
         seconds = timing.interleave(
             {name: _burst(engine, step, calls) for name, step in steps.items()}, rounds
         )
-        print(f"\n{model}: {len(sizes)} tensors, {sum(sizes) / 1e6:.2f}M elements")
-        print(f"  {'':30}{'ms':>8}{'GB/s':>8}{'/ ours':>8}")
+        print(f"\n{title}: {len(sizes)} tensors, {sum(sizes) / 1e6:.2f}M elements")
+        print(f"  {'':30}{'ms':>8}{'/ ours':>8}")
         for name, times in seconds.items():
             ours = seconds[_OURS + _IN_GRAPH if name.endswith(_IN_GRAPH) else _OURS]
-            each, ratio = statistics.median(times) / calls, timing.ratio_quartiles(times, ours)[1]
-            rate = sum(sizes) * _BYTES_PER_ELEMENT / each / 1e9
-            row = f"  {name:30}{each * 1e3:8.3f}{rate:8.0f}{ratio:8.2f}"
-            if target := targets.get(name):
-                row += f"  H100 target {target}: {'met' if ratio >= target else 'MISSED'}"
-            print(row)
+            ratio = timing.ratio_quartiles(times, ours)[1]
+            line = f"  {name:30}{statistics.median(times) / calls * 1e3:8.3f}{ratio:8.2f}"
+            if target := row.targets.get(name):
+                line += f"  H100 target {target}: {'met' if ratio >= target else 'MISSED'}"
+            print(line)

@@ -64,16 +64,16 @@ def check(engine: Engine, library: pathlib.Path, platform: str) -> None:
             lists = checks.random_lists(engine, op, weight, slot)
             inputs = {name: list(map(_to_numpy, tensors)) for name, tensors in lists.items()}
             inputs |= {name: [np.asarray(value)] for name, value in case.inputs.items()}
-            names = engine.list_names(op)
+            names, options = engine.interface(op)
             *results, applied = _call(
                 platform,
                 op,
                 [inputs.get(name, []) for name in names],
-                [DTYPES.index(weight), DTYPES.index(slot)] + [0] * (3 if op == "ApplyLars" else 4),
+                [DTYPES.index(weight), DTYPES.index(slot)] + [0] * (len(options) - 2),
                 [np.empty((), bool)],
                 names.index("grad"),
             )
-            engine.bind(op, slot, **lists, **case.inputs)()
+            engine.bind_step(op, slot, **lists, **case.inputs)()
             expected = [
                 _to_numpy(tensor) for name in ["var", *case.slots] for tensor in lists[name]
             ]

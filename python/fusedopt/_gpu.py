@@ -103,7 +103,7 @@ def _driver() -> int:
 
 
 class SkipWatcher:
-    """Warns of the steps that a GPU has skipped. Looking reads host memory, and waits for no GPU."""
+    """Warns of the steps that a GPU has skipped. It reads host memory, and waits for no GPU."""
 
     # After a warning it rests, as a schedule that has gone wrong skips every later step too.
     SECONDS_BETWEEN_LOOKS, SECONDS_OF_REST = 0.5, 60.0

@@ -11,7 +11,7 @@ MINOR = ".".join(tf.__version__.split(".")[:2])
 
 
 def wheel():
-    [path] = ROOT.glob("dist/fusedopt-*-py3-none-linux_*.whl")
+    [path] = ROOT.glob("dist/fusedopt-*+tf*-py3-none-linux_*.whl")
     return path
 
 

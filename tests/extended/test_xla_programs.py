@@ -35,7 +35,7 @@ def test_a_fit_step_is_one_call_and_copies_no_weight(cls):
 
 
 IN_COND = pytest.mark.xfail(
-    tf.__version__.startswith("2.21."), reason="Its XLA copies what a cond updates.", strict=True
+    tf.__version__ < "2.22", reason="Its XLA copies what a cond updates.", strict=True
 )
 
 

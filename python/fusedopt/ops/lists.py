@@ -124,7 +124,7 @@ def gradient(
         _check_slices(name, grad, weight_name, given)
         check_dtype(name, grad, weight_name, weight, SLOT_DTYPES if any_float else [weight.dtype])
         if weight.shape.is_fully_defined():
-            return sparse.coalesce(position, grad, scalars.tensor(np.int64(list(weight.shape))))
+            return sparse.coalesce(position, grad, scalars.tensor(np.array(weight.shape, np.int64)))
         return sparse.coalesce(position, grad, tf.shape(weight, tf.int64))
     if isinstance(grad, Variable):
         grad = tf.convert_to_tensor(grad)

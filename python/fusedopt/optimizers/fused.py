@@ -209,7 +209,9 @@ class Fused(Settings, Resuming):
             factors = update.factors("scale_learning_rate")
             values["learning_rate"] = scalars.product(values["learning_rate"], factors)
         if not all(decayed):
-            values["weight_decay"] = scalars.product(values["weight_decay"], np.float64(decayed))
+            values["weight_decay"] = scalars.product(
+                values["weight_decay"], np.array(decayed, float)
+            )
         return self.fused_update(update)
 
     def _warn_of_dense_tables(self, grads: Sequence[Any], positions: list[int]) -> None:
