@@ -1,10 +1,13 @@
 """What can be told of the GPU kernels from TensorFlow, with or without a GPU."""
 
+import atexit
 import ctypes
 import fnmatch
 import glob
+import importlib.util
 import runpy
 import subprocess
+import threading
 import time
 
 import fusedopt
@@ -54,6 +57,7 @@ def machine(monkeypatch):
         monkeypatch.setattr(_library, "CUDA", built)
         monkeypatch.setattr(_gpu, "_driver", lambda: driver)
         monkeypatch.setattr(_gpu, "_architecture", lambda index: architecture)
+        monkeypatch.setattr(_gpu, "_start_watching", lambda: None)
         _gpu._fault_of.cache_clear()
 
     # In a graph, variables can be on a GPU that does not exist.
@@ -65,6 +69,10 @@ def machine(monkeypatch):
 REBUILD = r", and run on this machine:\n  make -C .* build"
 UNUSABLE = {
     (None,): f"no GPU kernels.*nvcc 12.1 or later on PATH{REBUILD}",
+    (None, 0, None): f"no GPU kernels.*nvcc 12.1 or later on PATH{REBUILD}",
+    (None, 12040): "no GPU kernels.*an nvcc from 12.1 to 12.9",
+    (None, 12000): "no GPU kernels.*install driver 530",
+    (None, 13000, 60): "is sm_60, and fusedopt needs sm_70",
     ("13.0 for sm_90", 12080): f"stops at CUDA 12.8. Install driver 580 .*nvcc 12 on PATH{REBUILD}",
     ("12.9 for sm_90", 12000): "stops at CUDA 12.0. Install driver 530 or later.\n",
     ("12.9 for sm_80, sm_90", 12040, 75): f"is sm_75.*for sm_80, sm_90.*nvcc on PATH{REBUILD}",
@@ -80,10 +88,12 @@ UNUSABLE = {
 def test_a_gpu_that_cannot_run_the_kernels_is_refused_with_the_cure(setting, machine):
     machine(*setting)
     w, slot = tf.Variable([1.0]), tf.Variable([0.0])
+    optimizer = fusedopt.AdamW(gradient_accumulation_steps=2)
+    optimizer.build([w])  # As when a model is loaded only to predict.
     for call in [
         lambda: fusedopt.ops.apply_lars([w], [[1.0]], [slot], lr=0.1),
         lambda: fusedopt.ops.foreach_zero([w]),
-        lambda: fusedopt.AdamW().build([w]),
+        lambda: optimizer.apply([[1.0]], [w]),
     ]:
         with pytest.raises(RuntimeError, match=f"GPU:0, but .*{UNUSABLE[setting]}"):
             call()
@@ -129,6 +139,23 @@ def test_a_build_without_cuda_says_so_on_import_if_there_is_a_gpu(
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     runpy.run_path(_gpu.__file__)
     assert ["has a GPU, but" in str(warning.message) for warning in recwarn] == warns * [True]
+
+
+@pytest.mark.parametrize("files", [["/dev/nvidia0"], []])
+def test_the_watcher_starts_once_on_import_or_at_the_first_step_on_a_gpu(files, monkeypatch):
+    started = []
+    monkeypatch.setattr(_library, "CUDA", "12.9 for sm_90")
+    monkeypatch.setattr(glob, "glob", lambda pattern: fnmatch.filter(files, pattern))
+    monkeypatch.setattr(tf.test, "is_built_with_cuda", lambda: True)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(threading.Thread, "start", lambda thread: started.append(thread.name))
+    monkeypatch.setattr(atexit, "register", lambda function: started.append(function.__name__))
+    module = importlib.util.module_from_spec(_gpu.__spec__)
+    _gpu.__spec__.loader.exec_module(module)
+    assert started == len(files) * ["fusedopt", "look"]
+    module._architecture, module._driver = lambda index: 90, lambda: 12090
+    module.check("GPU:0")
+    assert started == ["fusedopt", "look"]
 
 
 @pytest.mark.parametrize("bad", [float("nan"), -0.5])

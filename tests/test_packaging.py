@@ -12,7 +12,7 @@ import fusedopt
 import pytest
 import setuptools
 import tensorflow as tf
-from fusedopt._compatibility import check_built_for
+from fusedopt._compatibility import check_built_for, check_keras
 from support import ROOT, run
 
 
@@ -131,7 +131,7 @@ def metadata(tmp_path, *tensorflows, **variables):
 )
 def test_only_a_wheel_from_make_can_replace_a_tensorflow(installed, pin, tag, required, tmp_path):
     version, requires = metadata(tmp_path, *installed, PYTHONPATH="scripts", FUSEDOPT_PIN=pin)
-    assert (version.partition("+")[2], requires) == (tag, ["numpy", *required])
+    assert (version.partition("+")[2], requires) == (tag, ["keras>=3.12", "numpy", *required])
 
 
 def test_no_two_paths_differ_only_by_case():
@@ -177,3 +177,11 @@ def test_a_patch_release_fits_and_a_missing_library_is_named(tmp_path):
     check_built_for(library, "2.22.3-rc1")
     with pytest.raises(ImportError, match=r"this is TensorFlow 2\.2\.0"):
         check_built_for(library, "2.2.0")
+
+
+def test_a_keras_that_is_too_old_is_named_with_the_cure():
+    for version in ["3.12.0", "3.100.1.dev2", "4.0.0"]:
+        check_keras(version)
+    for version in ["3.9.2", "3.11.3", "2.15.0"]:
+        with pytest.raises(ImportError, match=f"Keras {version}. Run:\n.*install 'keras>=3.12'"):
+            check_keras(version)

@@ -57,6 +57,15 @@ def test_a_rate_that_is_off_by_a_hundredth_under_xla_alone_is_named(name, monkey
     assert training.CHECKS[name]() == ["XLA differs from the CPU's eager result"]
 
 
+@pytest.mark.skipif(bool(tf.config.list_physical_devices("GPU")), reason="TensorFlow sees one.")
+def test_a_gpu_that_tensorflow_does_not_see_fails_it(monkeypatch, capsys):
+    monkeypatch.setattr(command, "_passes", lambda devices: True)
+    assert command.main() == 0
+    monkeypatch.setattr(fusedopt._gpu, "machine_has_one", lambda: True)
+    assert command.main() == 1
+    assert "GPU was not checked" in capsys.readouterr().out
+
+
 def test_training_that_changes_nothing_fails_it(monkeypatch):
     monkeypatch.setattr(dispatch, "run", lambda *a, **k: tf.constant(False))
     assert "leaves weights as they were" in training.CHECKS["AdamW"]()[0]

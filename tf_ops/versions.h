@@ -15,6 +15,15 @@
 #define FUSEDOPT_XLA_BUILDER_H "xla/client/xla_builder.h"
 #endif
 
+// 2.19's tma_metadata.h needs headers of LLVM, which its wheel lacks. XLA's other headers only name
+// this class, in a function that we never call.
+#if FUSEDOPT_TENSORFLOW_MINOR == 19
+#define XLA_STREAM_EXECUTOR_GPU_TMA_METADATA_H_
+namespace stream_executor::gpu {
+class TmaDescriptor {};
+}  // namespace stream_executor::gpu
+#endif
+
 // The header that declares it moves from release to release.
 namespace xla::ffi {
 const XLA_FFI_Api* GetXlaFfiApi();

@@ -72,7 +72,9 @@ def handlers_work(engine: Engine, folder: pathlib.Path, architecture: str) -> bo
     from benchmarks.gpu import xla
 
     library = build.handlers(folder, architecture, jax.ffi.include_dir())
-    platforms = ["cpu", "gpu"] if engine.on_gpu else ["cpu"]
+    platforms = ["cpu", "gpu"] if engine.on_gpu and jax.default_backend() == "gpu" else ["cpu"]
+    if "gpu" not in platforms:
+        print("XLA's gpu handler: not run, as JAX has no GPU")
     results = [
         holds(f"XLA's {name} handler", xla.check, engine, library, name) for name in platforms
     ]

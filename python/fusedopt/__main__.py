@@ -80,6 +80,9 @@ def main(argv: Sequence[str] = ()) -> int:
         # With it, a GPU's gradients would have only 10 bits in common with the CPU's.
         tf.config.experimental.enable_tensor_float_32_execution(False)
         passed = _passes(cpus + gpus)
+        if not gpus and _gpu.machine_has_one():
+            print("FAILED: this machine's GPU was not checked, as TensorFlow does not see it.")
+            passed = False
     return int(not passed)
 
 

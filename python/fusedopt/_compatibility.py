@@ -1,4 +1,4 @@
-"""Whether the library fits the TensorFlow in use, and how to rebuild it."""
+"""Whether this package fits the TensorFlow and Keras in use, and how to rebuild it."""
 
 import importlib.metadata
 import json
@@ -20,6 +20,15 @@ def check_built_for(library: pathlib.Path, tensorflow: str) -> None:
             f"fusedopt was built for TensorFlow {built_for}, but this is TensorFlow {tensorflow}, "
             f"and each minor version needs its own build. To rebuild it, run:\n"
             f"  {rebuild_command()}"
+        )
+
+
+def check_keras(version: str) -> None:
+    """TensorFlow before 2.21 is content with a Keras that lacks what the optimizers stand on."""
+    if [int(number) for number in re.findall(r"\d+", version)[:2]] < [3, 12]:
+        raise ImportError(
+            f"fusedopt needs Keras 3.12 or later, but this is Keras {version}. Run:\n"
+            f"  {shlex.join([sys.executable, '-m', 'pip', 'install', 'keras>=3.12'])}"
         )
 
 

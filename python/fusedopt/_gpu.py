@@ -28,28 +28,39 @@ def check(device: str) -> None:
 
 @functools.cache
 def _fault_of(device: str) -> str | None:
-    if not _library.CUDA:
-        return f"this fusedopt has no GPU kernels. {_rebuild('put nvcc 12.1 or later on PATH')}"
     architecture = _architecture(tf.DeviceSpec.from_string(device).device_index or 0)
-    return None if architecture is None else fault(_library.CUDA, _driver(), architecture)
+    if architecture is None:
+        return None if _library.CUDA else _no_kernels("nvcc 12.1 or later")
+    _start_watching()
+    return fault(_library.CUDA, _driver(), architecture)
 
 
-def fault(built: str, driver: int, architecture: int) -> str | None:
+def _no_kernels(nvcc: str) -> str:
+    return f"this fusedopt has no GPU kernels. {_rebuild(f'put {nvcc} on PATH')}"
+
+
+def fault(built: str | None, driver: int, architecture: int) -> str | None:
     """Says why a library cannot run on a GPU.
 
     Args:
-        built: The library's own words, such as `12.9 for sm_80, sm_90`.
+        built: The library's own words, such as `12.9 for sm_80, sm_90`, if it has GPU kernels.
         driver: The newest release of CUDA that the driver knows, such as 12040.
         architecture: The GPU's, such as 86.
     """
-    major, minor, *compiled = map(int, re.findall(r"\d+", built))
-    number, needed = _DRIVERS.get(major, (f"for CUDA {major}", major * 1000))
     knows = f"this driver stops at CUDA {_release(driver)}"
     if architecture < _OLDEST_ARCHITECTURE:
         return (
             f"that GPU is sm_{architecture}, and fusedopt needs sm_{_OLDEST_ARCHITECTURE} or "
             "later: a V100, a T4 or anything newer."
         )
+    if built is None:  # Perhaps because the build saw that it could not use this GPU.
+        if driver < _DRIVERS[12][1]:
+            update = f"install driver {_DRIVERS[12][0]} or later, put nvcc on PATH"
+            return f"this fusedopt has no GPU kernels, and {knows}. {_rebuild(update)}"
+        needs_12 = driver < _DRIVERS[13][1] or architecture < 75
+        return _no_kernels("an nvcc from 12.1 to 12.9" if needs_12 else "nvcc 12.1 or later")
+    major, minor, *compiled = map(int, re.findall(r"\d+", built))
+    number, needed = _DRIVERS.get(major, (f"for CUDA {major}", major * 1000))
     if driver < needed:
         other = f" {_rebuild('put an nvcc 12 on PATH', 'Or')}" if major > 12 else ""
         return (
@@ -137,18 +148,25 @@ class SkipWatcher:
             pause = self.SECONDS_OF_REST if self.look() else self.SECONDS_BETWEEN_LOOKS
 
 
-def _may_use_a_gpu() -> bool:
+def machine_has_one() -> bool:
     """Asks the file system, as asking TensorFlow would fix CUDA_VISIBLE_DEVICES for good."""
     exists = glob.glob("/dev/nvidia[0-9]*") or glob.glob("/usr/lib/wsl/lib/libcuda.so*")
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     return bool(exists and not is_hidden and tf.test.is_built_with_cuda())
 
 
+@functools.cache
+def _start_watching() -> None:
+    if _library.CUDA:
+        WATCHER.start()
+
+
 WATCHER = SkipWatcher(_library.EXPORTS)
-if _may_use_a_gpu() and _library.CUDA:
-    WATCHER.start()
-elif _may_use_a_gpu():
-    warn(
-        "This machine has a GPU, but this fusedopt has no GPU kernels. "
-        f"{_rebuild('put nvcc 12.1 or later on PATH')}\n{_ON_THE_CPU}"
-    )
+# Raw ops and SavedModels never pass through `check`.
+if machine_has_one():
+    _start_watching()
+    if not _library.CUDA:
+        warn(
+            "This machine has a GPU, but this fusedopt has no GPU kernels, so it can train only on "
+            "the CPU. `python -m fusedopt` says how to mend that."
+        )

@@ -1,6 +1,7 @@
 """Loads the compiled library. That happens on import, so that a SavedModel finds its ops."""
 
 import ctypes
+import importlib.metadata
 import pathlib
 
 import tensorflow as tf
@@ -37,6 +38,7 @@ def ask(name: str, library: ctypes.CDLL | None = None) -> str:
 
 
 _compatibility.check_built_for(_PATH, tf.__version__)
+_compatibility.check_keras(importlib.metadata.version("keras"))
 raw_ops = tf.load_op_library(library_path())
 EXPORTS = ctypes.CDLL(library_path())
 # The release and architectures that the GPU kernels were compiled for, if there are any.

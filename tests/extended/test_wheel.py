@@ -15,14 +15,14 @@ def wheel():
     return path
 
 
-def test_it_holds_the_typed_package_and_requires_only_its_tensorflow_and_numpy():
+def test_it_holds_the_typed_package_and_requires_only_its_tensorflow_keras_and_numpy():
     with zipfile.ZipFile(wheel()) as archive:
         [info] = {name.split("/")[0] for name in archive.namelist()} - {"fusedopt"}
         held = {"fusedopt/libfusedopt.so", "fusedopt/py.typed", f"{info}/licenses/LICENSE"}
         assert held < set(archive.namelist())
         metadata = email.message_from_bytes(archive.read(f"{info}/METADATA"))
-    numpy, tensorflow = metadata.get_all("Requires-Dist")
-    assert (numpy, metadata["License-Expression"]) == ("numpy", "Apache-2.0")
+    keras, numpy, tensorflow = metadata.get_all("Requires-Dist")
+    assert (keras, numpy, metadata["License-Expression"]) == ("keras>=3.12", "numpy", "Apache-2.0")
     assert tensorflow in (f"tensorflow=={MINOR}.*", f"tensorflow-cpu=={MINOR}.*")
 
 

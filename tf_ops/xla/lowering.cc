@@ -10,7 +10,6 @@
 #include "tensorflow/compiler/tf2xla/type_util.h"
 #include "tensorflow/compiler/tf2xla/xla_op_kernel.h"
 #include "tf_ops/kernels/node.h"
-#include "tf_ops/versions.h"
 #include "xla/ffi/api/api.h"
 #include "xla/layout_util.h"
 #include "xla/shape_util.h"

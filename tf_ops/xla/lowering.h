@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "tf_ops/core/job.h"
+#include "tf_ops/versions.h"  // Before any header of XLA.
 #include "xla/ffi/api/c_api.h"
 
 namespace fusedopt::custom_call {

@@ -112,7 +112,6 @@ class Fused(Settings, Resuming):
         weights = lists.distinct_variables({"var_list": variables})["var_list"]
         for variable, weight in zip(variables, weights, strict=True):
             self._fused.precision.check(path_of(variable), weight)
-            _gpu.check(weight.device)
         self._fused.selections.resolve(variables)
         self._fused.weights = variables[:]
         self._fused.positions = {id(weight): i for i, weight in enumerate(weights)}
@@ -260,6 +259,7 @@ def checked_gradients(grads: list[Any], variables: list[Variable], name: str) ->
     distribution.check_strategy()
     for variable, weight in zip(variables, weights, strict=True):
         distribution.check_mirrored(f"`{path_of(variable)}`", weight)
+        _gpu.check(weight.device)
     return [
         None if grad is None else _checked_gradient(i, grad, f"{name}[{i}]", variable)
         for i, (grad, variable) in enumerate(zip(grads, variables, strict=True))
