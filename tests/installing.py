@@ -7,6 +7,7 @@ import sys
 import manual
 from support import ROOT, run
 
+_TENSORFLOWS = ["tensorflow", "tensorflow-cpu", "tensorflow_cpu"]
 # These look at the clone's own build.
 _OF_THE_CLONE = ["test_gpu_build.py", "test_packaging.py", "test_setup.py"]
 
@@ -26,7 +27,7 @@ class Environment:
 
     def tensorflows(self):
         listed = json.loads(self.run("pip", "list", "--format=json"))
-        return {x["name"]: x["version"] for x in listed if x["name"].startswith("tensorflow")}
+        return {x["name"]: x["version"] for x in listed if x["name"] in _TENSORFLOWS}
 
     def assert_trains(self):
         """Runs the README's example."""
