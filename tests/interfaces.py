@@ -4,7 +4,6 @@ import inspect
 
 import fusedopt
 import tensorflow as tf
-from fusedopt.ops.operands import Extras
 from tensorflow.core.framework import op_def_pb2
 from tensorflow.python.client import pywrap_tf_session
 
@@ -17,9 +16,10 @@ def op_list():
 
 
 def _public():
-    yield "ops.**extras", Extras
+    yield "ops.**extras", fusedopt.ops.SharedArguments
     for name in fusedopt.ops.__all__:
-        yield f"ops.{name}", getattr(fusedopt.ops, name)
+        if callable(value := getattr(fusedopt.ops, name)):
+            yield f"ops.{name}", value
     for name in fusedopt.__all__:
         if callable(value := getattr(fusedopt, name)):
             yield name, value

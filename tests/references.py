@@ -6,6 +6,8 @@ import numpy as np
 class Adam:
     """Kingma and Ba's Algorithm 1, Loshchilov and Hutter's decay and Reddi et al.'s maximum."""
 
+    SLOTS = ("m", "v", "vhat")
+
     def __init__(self, weight):
         self.weight = np.array(weight, np.float64)
         self.m, self.v, self.vhat = (np.zeros_like(self.weight) for _ in range(3))
@@ -33,7 +35,7 @@ class Adam:
             grad = grad + weight_decay * self.weight
         self.m = beta1 * self.m + (1 - beta1) * grad
         self.v = beta2 * self.v + (1 - beta2) * grad**2
-        self.vhat = np.maximum(self.vhat, self.v)
+        self.vhat = np.maximum(self.vhat, self.v) if amsgrad else self.vhat
         first = beta1 * self.m + (1 - beta1) * grad if use_nesterov else self.m
         second = self.vhat if amsgrad else self.v
         if epsilon_mode == "torch":
@@ -45,6 +47,8 @@ class Adam:
 
 class Lars:
     """You et al.'s Algorithm 1, with the departures of optax and timm."""
+
+    SLOTS = ("velocity",)
 
     def __init__(self, weight):
         self.weight = np.array(weight, np.float64)

@@ -19,12 +19,11 @@ class Shrink(keras.constraints.Constraint):
         return 0.9 * x
 
 
-class Adam(Dense, keras.optimizers.Adam):
-    pass
-
-
-class AdamW(Dense, keras.optimizers.AdamW):
-    pass
+def __getattr__(name):
+    """Any stock optimizer."""
+    if not name[0].isupper():
+        raise AttributeError(name)
+    return globals().setdefault(name, type(name, (Dense, getattr(keras.optimizers, name)), {}))
 
 
 class LARS(Dense, keras.optimizers.Optimizer):

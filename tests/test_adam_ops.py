@@ -96,17 +96,6 @@ def test_apply_adam_takes_one_variable(grad, wrap):
     assert_close([w, m, v], [[0.9, 2.1], [0.3, -0.3], [0.009, 0.009]], 2e-7)
 
 
-@pytest.mark.parametrize("step", [2**24 + 1, 2**31 + 5, 2**40])
-def test_large_steps_count_rightly(step):
-    beta = 1 - 1 / step
-    w, m, v = variables(np.array([[1.0], [0.0], [0.0]]))
-    settings = {"lr": 0.1, "beta1": 0.0, "beta2": beta, "weight_decay": 0.0}
-    ops.fused_adamw([w], [[2.0]], [m], [v], step=step, **settings)
-    expected = references.Adam([1.0])
-    expected.step([2.0], step, **settings)
-    np.testing.assert_allclose(w.numpy(), expected.weight, rtol=1e-4)
-
-
 @pytest.mark.parametrize("found_inf", [True, 1, 1.0, 2.5, -1, np.nan, [1.0], tf.constant([1.0])])
 @pytest.mark.parametrize("grad_scale", [None, 8.0, np.inf])
 def test_skipped_step_changes_no_byte(found_inf, grad_scale):

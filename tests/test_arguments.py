@@ -213,7 +213,7 @@ def test_an_uninitialized_variable_stops_every_op(wrap):
     before = state(given)
     handle = tf.raw_ops.VarHandleOp(dtype="float64", shape=[4], shared_name="never_assigned")
     empty = BaseResourceVariable(handle=handle, shape=[4], dtype="float64")
-    with pytest.raises(tf.errors.FailedPreconditionError, match=r"v\[1\] is not an initialized"):
+    with pytest.raises(tf.errors.FailedPreconditionError, match=r"velocity\[1\] is not an init"):
         wrap(lambda: ops.fused_adamw(**given | at("exp_avg_sqs", 1, empty)(given)))()
     assert state(given) == before
 

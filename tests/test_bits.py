@@ -5,6 +5,7 @@ Both are fixed when TensorFlow starts, so each run is a process: this file, as a
 
 import functools
 import hashlib
+import itertools
 import pathlib
 import platform
 import subprocess
@@ -13,6 +14,7 @@ import sys
 import fusedopt
 import pytest
 import tensorflow as tf
+from rules import TABLE
 from support import ROOT, arrays, run_python, snapshot, variables, zeros_like
 
 
@@ -34,6 +36,8 @@ def digest_of_training():
         fusedopt.ops.fused_adamw(w, grads, m, v, vhat, step=step, lr=0.01)
         fusedopt.ops.apply_adam(w, m, v, 0.5, 0.5, 0.01, 0.9, 0.99, 1e-3, grads, True)
         fusedopt.ops.apply_lars(w, grads, velocity, lr=1.0, weight_decay=0.01, variant="optax")
+    for row in TABLE:
+        row.new().apply(grads, w)
     return hashlib.sha256(b"".join(snapshot(w, m, v, vhat, velocity))).hexdigest()
 
 
@@ -81,12 +85,12 @@ def test_an_unknown_instruction_set_is_an_error():
 
 def test_no_code_is_shared_between_instruction_sets():
     # The linker keeps one copy of a weak symbol, which could be the AVX-512 one.
-    objects = list(ROOT.glob("bazel-bin/tf_ops/cpu/_objs/loops_*/loops.pic.o"))
-    assert len(objects) == {"x86_64": 3, "aarch64": 1}[platform.machine()]
-    for path in objects:
+    sets = {"x86_64": ["sse2", "avx2", "avx512"], "aarch64": ["neon"]}[platform.machine()]
+    for part, name in itertools.product(["loops", *fusedopt.ops.RULES], sets):
+        [path] = ROOT.glob(f"bazel-bin/tf_ops/cpu/_objs/{part}_{name}/*.pic.o")
         command = ["nm", "--extern-only", "--defined-only", "--demangle", path]
         symbols = subprocess.check_output(command, text=True).splitlines()
-        assert [symbol.rpartition("::")[2] for symbol in symbols] == ["kLoops"]
+        assert symbols and all(f"cpu::{name}::" in symbol for symbol in symbols)
 
 
 if __name__ == "__main__":

@@ -10,9 +10,10 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from rules import each_class
 from tensorflow.python.framework import constant_op, op_callbacks
 
-UNUSED_EPSILONS = itertools.count(1.25e-7, 1e-9)
+UNUSED = itertools.count(1.25e-7, 1e-9)
 SETTINGS = [
     {},
     {"weight_decay": 0.1, "use_ema": True},
@@ -47,7 +48,7 @@ def host_values_of(step, monkeypatch):
     return [value for value in seen if value.dtype.kind in "fb" and value.size]
 
 
-@pytest.mark.parametrize("cls", [fusedopt.Adam, fusedopt.AdamW, fusedopt.LARS])
+@each_class
 @pytest.mark.parametrize("settings", SETTINGS, ids=",".join)
 @pytest.mark.parametrize("scaled", [False, True])
 def test_only_a_changed_hyperparameter_is_converted_again(cls, settings, scaled, monkeypatch):
@@ -66,5 +67,6 @@ def test_only_a_changed_hyperparameter_is_converted_again(cls, settings, scaled,
 
     two_steps()
     assert host_values_of(two_steps, monkeypatch) == []
-    inner.epsilon = fresh = next(UNUSED_EPSILONS)
-    assert set(map(float, host_values_of(two_steps, monkeypatch))) == {fresh}
+    inner.weight_decay = None  # Or a variable would take the value.
+    inner.weight_decay = fresh = next(UNUSED)
+    assert {x.max() for x in host_values_of(two_steps, monkeypatch)} == {fresh}

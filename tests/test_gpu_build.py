@@ -18,6 +18,7 @@ from support import SETTINGS, refused_or_skipped
 from tensorflow.python.framework import kernels
 
 OPS = [
+    "Apply",
     "FusedAdamW",
     "ApplyAdam",
     "ApplyLars",
@@ -114,7 +115,7 @@ def test_a_gpu_that_cannot_run_the_kernels_is_refused_with_the_cure(setting, mac
 def test_a_gpu_that_can_is_used(setting, machine):
     machine(*setting)
     done = fusedopt.ops.apply_lars([tf.Variable([1.0])], [[1.0]], [tf.Variable([0.0])], lr=0.1)
-    assert done.op.type == "Fusedopt>ApplyLars"
+    assert done.op.type == "Fusedopt>Apply"
 
 
 def test_a_logical_gpu_is_judged_by_the_card_behind_it(monkeypatch):

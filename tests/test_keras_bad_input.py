@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from rules import each_class
 from support import arrays, snapshot
 
 DTYPES, SHAPES = ["float32", "float64"], [(2, 3), (4,)]
@@ -58,7 +59,7 @@ def built(optimizer):
     return w, [tf.constant(g) for g in arrays(1, DTYPES, SHAPES)]
 
 
-@pytest.mark.parametrize("cls", [fusedopt.AdamW, fusedopt.LARS])
+@each_class
 @pytest.mark.parametrize("settings", [{}, {"gradient_accumulation_steps": 2}], ids=str)
 @pytest.mark.parametrize(
     ("change", "message"),
@@ -86,7 +87,7 @@ def test_a_bad_list_changes_nothing(cls, settings, change, message, wrap):
     assert snapshot(w, optimizer.variables) == before
 
 
-@pytest.mark.parametrize("cls", [fusedopt.AdamW, fusedopt.LARS])
+@each_class
 @pytest.mark.parametrize("extra", ["", "accumulation", "average", "overwrite"])
 def test_a_rate_that_goes_bad_changes_nothing_and_is_not_counted(cls, extra, wrap, mode):
     steps = 2 if extra == "accumulation" else None
@@ -122,7 +123,7 @@ def test_a_shape_seen_only_at_run_time_is_not_broadcast(steps):
     assert snapshot(w, optimizer.variables) == before
 
 
-@pytest.mark.parametrize("cls", [fusedopt.AdamW, fusedopt.LARS])
+@each_class
 def test_a_refused_build_leaves_the_optimizer_unbuilt(cls):
     optimizer, w = cls(), tf.Variable(1.0)
     with pytest.raises(TypeError, match=r"`var_list\[1\]` has dtype complex64"):

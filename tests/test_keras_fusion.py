@@ -113,15 +113,13 @@ def test_a_step_is_one_read_and_one_update_with_no_cond_and_no_op_per_variable(c
         for count in (2, 20)
     )
     assert few == many
-    assert (few["Fusedopt>ForeachNorm"], few["Fusedopt>FusedAdamW"]) == (1, 1)
+    assert (few["Fusedopt>ForeachNorm"], few["Fusedopt>Apply"]) == (1, 1)
     assert not {"If", "StatelessIf"} & set(few)
 
 
 def test_clipvalue_a_fixed_scale_and_ema_need_no_norm():
     optimizer = new(fusedopt, use_ema=True, clipvalue=1.0, loss_scale_factor=8)
-    assert [name for name in operations(optimizer, 3) if "Fusedopt" in name] == [
-        "Fusedopt>FusedAdamW"
-    ]
+    assert [name for name in operations(optimizer, 3) if "Fusedopt" in name] == ["Fusedopt>Apply"]
 
 
 @pytest.mark.parametrize("clip", CLIPS[1:], ids=str)

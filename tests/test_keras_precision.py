@@ -5,11 +5,10 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from rules import each_class
 from support import arrays, assert_close, snapshot
 
 pytestmark = pytest.mark.usefixtures("device")
-
-every_optimizer = pytest.mark.parametrize("cls", [fusedopt.AdamW, fusedopt.Adam, fusedopt.LARS])
 
 
 def repeat(count, optimizer, grads, w):
@@ -41,16 +40,18 @@ def test_many_equal_steps_let_a_bfloat16_second_moment_decay():
     assert abs(mean(optimizer.variables[-1]) / 0.999**1000 - 1) < 0.01
 
 
-@every_optimizer
+@each_class
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize("state_dtype", [None, "bfloat16"])
 def test_a_zero_gradient_leaves_a_weight_as_it_is(cls, dtype, state_dtype):
     w = keras.Variable([0.0, 1.0], dtype=dtype)
-    cls(weight_decay=0.0, epsilon=1e-8, state_dtype=state_dtype).apply([tf.zeros([2], dtype)], [w])
+    optimizer = cls(weight_decay=0.0, state_dtype=state_dtype)
+    optimizer.epsilon = 1e-8  # Where there is one, float16 cannot hold it.
+    optimizer.apply([tf.zeros([2], dtype)], [w])
     assert list(w.numpy()) == [0, 1]
 
 
-@every_optimizer
+@each_class
 @pytest.mark.parametrize(
     ("arguments", "dtypes"),
     [
@@ -66,7 +67,8 @@ def test_state_has_the_dtype_asked_for_and_follows_float32(cls, arguments, dtype
             keras.Variable(x, dtype=d)
             for x, d in zip(arrays(0, "bfloat16", [(4000,)] * 2), dtypes, strict=True)
         ]
-        optimizer = cls(0.05 if cls is fusedopt.LARS else 0.002, **arguments)
+        momentum = {"momentum": 0.5} if "momentum" in cls.HYPERPARAMETERS else {}
+        optimizer = cls(0.25 if cls is fusedopt.LARS else 0.002, **momentum, **arguments)
         step = wrap(lambda: optimizer.apply([tf.ones_like(x) for x in w], w))
         optimizer.build(w)
         for _ in range(30):
@@ -91,7 +93,7 @@ def test_averages_and_accumulators_are_float32():
 
 
 @pytest.mark.filterwarnings("ignore:Gradients do not exist")
-@every_optimizer
+@each_class
 def test_the_bits_depend_on_the_seed_and_not_on_the_rest_of_the_call(cls):
     def result(seed, order, missing=None):
         w = [keras.Variable(np.ones(500), dtype="bfloat16") for _ in range(3)]
@@ -109,7 +111,7 @@ def test_the_bits_depend_on_the_seed_and_not_on_the_rest_of_the_call(cls):
     assert not set(result(2, [0, 1, 2])) & set(whole)
 
 
-@every_optimizer
+@each_class
 @pytest.mark.parametrize(
     ("name", "value"),
     [

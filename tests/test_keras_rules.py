@@ -1,13 +1,12 @@
 """The Keras classes against stock Keras and float64 NumPy."""
 
-import inspect
-
 import fusedopt
 import keras
 import numpy as np
 import pytest
 import references
 import tensorflow as tf
+from rules import each_stock_rule
 from support import SHAPES, TOLERANCE, arrays, assert_close, gradient_stream, snapshot, variables
 
 schedules = keras.optimizers.schedules
@@ -22,18 +21,17 @@ def train(optimizer, dtype="float32", shapes=SHAPES):
     return w
 
 
-@pytest.mark.parametrize("name", ["Adam", "AdamW"])
-def test_arguments_and_defaults_are_stocks(name):
-    ours, stock = getattr(fusedopt, name), getattr(keras.optimizers, name)
-
-    def positional(cls):
-        parameters = inspect.signature(cls).parameters.values()
-        defaults = {p.name: p.default for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD}
-        return list((defaults | {"name": None}).items())  # Keras 3.12 gives it a default.
-
-    assert positional(ours) == positional(stock)
-    assert ours(name="x").get_config().items() > stock(name="x").get_config().items()
-    assert isinstance(ours(), stock)
+@each_stock_rule
+def test_each_option_follows_stock_keras(rule):
+    for arguments in rule.arguments:
+        ours, stock = (
+            getattr(m, rule.name)(0.002, **arguments) for m in (fusedopt, keras.optimizers)
+        )
+        assert_close(train(ours), train(stock), 2e-5)
+        assert [x.name.rpartition("_")[2] for x in ours.variables] == [
+            x.name.rpartition("_")[2] for x in stock.variables
+        ]
+        assert_close(ours.variables, stock.variables, 2e-5)
 
 
 @pytest.mark.parametrize("name", ["Adam", "AdamW"])
@@ -71,16 +69,16 @@ def test_follows_stock_keras_in_float64(name):
 
 
 @pytest.mark.parametrize(
-    ("cls", "settings", "op"),
+    ("cls", "settings"),
     [
-        (fusedopt.AdamW, {"use_nesterov": True}, "FusedAdamW"),
-        (fusedopt.AdamW, {"maximize": True, "epsilon_mode": "torch"}, "FusedAdamW"),
-        (fusedopt.Adam, {"use_nesterov": True, "maximize": True}, "FusedAdamW"),
-        (fusedopt.Adam, {"use_nesterov": True, "weight_decay": None}, "ApplyAdam"),
-        (fusedopt.Adam, {"decoupled_weight_decay": False, "epsilon_mode": "torch"}, "ApplyAdam"),
+        (fusedopt.AdamW, {"use_nesterov": True}),
+        (fusedopt.AdamW, {"maximize": True, "epsilon_mode": "torch"}),
+        (fusedopt.Adam, {"use_nesterov": True, "maximize": True}),
+        (fusedopt.Adam, {"use_nesterov": True, "weight_decay": None}),
+        (fusedopt.Adam, {"decoupled_weight_decay": False, "epsilon_mode": "torch"}),
     ],
 )
-def test_new_adam_arguments_follow_the_papers_in_one_op(cls, settings, op):
+def test_new_adam_arguments_follow_the_papers_in_one_op(cls, settings):
     settings = {"weight_decay": 0.1, "epsilon_mode": "keras"} | settings
     optimizer = cls(2**-7, epsilon=1e-2, **settings)
     w = train(optimizer, "float64")
@@ -92,7 +90,7 @@ def test_new_adam_arguments_follow_the_papers_in_one_op(cls, settings, op):
             reference.step(grad, step, 2**-7, eps=1e-2, **settings)
     assert_close(w, [r.weight for r in expected], TOLERANCE["float64"])
     graph = tf.function(lambda: optimizer.apply(grads, w)).get_concrete_function().graph
-    assert [o.type for o in graph.get_operations() if ">" in o.type] == [f"Fusedopt>{op}"]
+    assert [o.type for o in graph.get_operations() if ">" in o.type] == ["Fusedopt>Apply"]
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,8 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from rules import each_class
 from support import arrays, assert_close, snapshot, variables
-
-every_optimizer = pytest.mark.parametrize("cls", [fusedopt.AdamW, fusedopt.Adam, fusedopt.LARS])
 
 
 def fit(optimizer_class, **compile_arguments):
@@ -36,7 +35,7 @@ def test_fit_follows_stock_keras(how):
     assert_close(fit(fusedopt.AdamW, **how), fit(keras.optimizers.AdamW, **how), 1e-5)
 
 
-@every_optimizer
+@each_class
 @pytest.mark.usefixtures("device")
 @pytest.mark.parametrize("variable_class", [tf.Variable, keras.Variable])
 def test_every_way_to_loop_gives_the_same_bits(cls, variable_class):
@@ -63,7 +62,7 @@ def test_every_way_to_loop_gives_the_same_bits(cls, variable_class):
     assert result(tf.function(graph_loop)) == eager
 
 
-@every_optimizer
+@each_class
 def test_builds_on_the_first_step_inside_a_function(cls):
     def result(wrap):
         w, optimizer = variables(arrays(0)), cls()
@@ -100,13 +99,13 @@ def test_a_float_gradient_of_another_dtype_is_cast_as_in_stock_keras():
     assert_close([w], [[0.5]], 1e-5)
 
 
-@every_optimizer
+@each_class
 def test_no_pairs_is_no_step(cls):
     optimizer = cls()
     assert optimizer.apply_gradients([]).numpy() == 0
 
 
-@every_optimizer
+@each_class
 def test_graph_size_does_not_grow_with_the_list(cls):
     def nodes(count):
         w, optimizer = [keras.Variable(np.ones(2)) for _ in range(count)], cls(weight_decay=0.1)
@@ -130,22 +129,3 @@ def test_update_step_is_the_fused_update_of_one_variable():
 def test_overriding_update_step_is_refused_rather_than_ignored():
     with pytest.raises(TypeError, match="overrides `update_step`"):
         type("Custom", (fusedopt.Adam,), {"update_step": lambda *arguments: None})
-
-
-def test_keras_still_calls_the_private_hooks(monkeypatch):
-    hooks = ["_apply_weight_decay", "_backend_update_step"]
-    hooks += [
-        "_update_model_variables_moving_average",
-        "_overwrite_model_variables_with_average_value",
-    ]
-    calls = []
-    for hook in hooks:
-        monkeypatch.setattr(fusedopt.AdamW, hook, lambda *_, hook=hook: calls.append(hook))
-    w, optimizer = (
-        tf.Variable(1.0),
-        fusedopt.AdamW(gradient_accumulation_steps=2, use_ema=True, ema_overwrite_frequency=1),
-    )
-    optimizer.apply([1.0], [w])
-    calls.clear()
-    optimizer.apply([1.0], [w])
-    assert (calls, w.numpy()) == (hooks, 1.0)

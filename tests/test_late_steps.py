@@ -7,27 +7,36 @@ import pytest
 import references
 import tensorflow as tf
 from fusedopt import ops
-from support import arrays, assert_close, snapshot, variables, zeros_like
+from support import assert_close, snapshot, variables, zeros_like
 
 pytestmark = pytest.mark.usefixtures("device")
 each_edge = pytest.mark.parametrize("edge", [2**24, 2**31, 2**32])
 
 
-@each_edge
-def test_adam_counts_and_corrects_its_bias(edge, wrap):
-    # With this beta, the correction is still far from 1.
-    beta = 1 - 1 / edge
-    start, grad = arrays(0, "float64", [(5,), (5,)])
-    w, expected = keras.Variable(start, dtype="float64"), references.Adam(start)
-    optimizer = fusedopt.Adam(1.0, beta_2=beta, epsilon=0.0)
+# Powers come from repeated squaring, whose error grows with the step.
+@pytest.mark.parametrize(
+    ("step", "narrow", "tolerance"),
+    [(2**24 + 1, np.float32, 3e-9), (2**31 + 5, np.int32, 1e-7), (2**40 + 5, np.uint32, 1e-4)],
+)
+def test_adam_corrects_its_bias_for_a_step_that_a_narrower_type_would_change(
+    step, narrow, tolerance, wrap
+):
+    beta = 1 - 2.0 ** -int(np.log2(step))  # With this, the correction is still far from 1.
+
+    def expected(number):
+        reference = references.Adam([0.0])
+        reference.step([2.0], number, 1.0, beta1=0.0, beta2=beta, eps=0.0)
+        return reference.weight[0]
+
+    w, optimizer = keras.Variable([0.0], dtype="float64"), fusedopt.Adam(1.0, 0.0, beta, 0.0)
     optimizer.build([w])
-    optimizer.iterations.assign(np.int64(edge - 2))
-    step = wrap(lambda: optimizer.apply([grad], [w]))
-    for number in range(edge - 1, edge + 3):
-        step()
-        expected.step(grad, number, 1.0, beta2=beta, eps=0.0)
-        assert optimizer.iterations.numpy() == number
-    np.testing.assert_allclose(w.numpy(), expected.weight, rtol=1e-7)
+    optimizer.iterations.assign(np.int64(step - 1))
+    wrap(lambda: optimizer.apply([np.array([2.0])], [w]))()
+    assert optimizer.iterations.numpy() == step
+    assert w.numpy()[0] == pytest.approx(expected(step), rel=tolerance)
+    # A negative one would be refused.
+    if (wrong := int(np.array(step).astype(narrow))) > 0:
+        assert w.numpy()[0] != pytest.approx(expected(wrong), rel=tolerance)
 
 
 @each_edge

@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-import references
 import tensorflow as tf
-from fusedopt import ops
+from rules import each_rule
 from support import ROUNDING, arrays, snapshot, variables
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -37,11 +36,20 @@ class Case:
             variables(arrays(seed, weight, shapes)),
             arrays(seed + 1, weight, shapes),
         )
-        self.m = variables(arrays(seed + 2, slot, shapes))
-        self.v, self.vhat = (
+        self.signed = [variables(arrays(seed + k, slot, shapes)) for k in (2, 3, 4)]
+        self.positive = [
             variables(abs(x) + x.dtype.type(0.5) for x in arrays(seed + k, slot, shapes))
-            for k in (3, 4)
-        )
+            for k in (2, 3, 4)
+        ]
+
+    def slots(self, rule):
+        """A root is taken of a velocity."""
+        kinds = enumerate(rule.descriptor.slots)
+        return [(self.positive if "velocity" in kind else self.signed)[k] for k, kind in kinds]
+
+    def settings(self, rule):
+        shared = {"lr": (0.05, 0.1), "weight_decay": (0, 1), "grad_scale": (1, 4)}
+        return {name: self.uniform(*bounds) for name, bounds in shared.items()} | rule.draw(self)
 
     def uniform(self, least, most):
         """One value, or one per tensor."""
@@ -74,106 +82,59 @@ def assert_rounds_to(variable, expected):
     )
 
 
-def check_adam(case):
-    settings = {
-        "step": np.floor(case.uniform(1, 50)),
-        "lr": case.uniform(0.05, 0.1),
-        "beta1": case.uniform(0, 0.9),
-        "beta2": case.uniform(0.5, 0.999),
-        "eps": case.uniform(0, 0.1),
-        "weight_decay": case.uniform(0, 1),
-        "grad_scale": case.uniform(1, 4),
-        "maximize": case.coin(),
-        "use_nesterov": case.coin(),
-        "epsilon_mode": "keras" if case.coin() else "torch",
-    }
-    amsgrad, decoupled = case.coin(), case.coin()
-    expected = [references.Adam(wide(w)) for w in case.w]
-    for i, r in enumerate(expected):
-        r.m, r.v, r.vhat = wide(case.m[i]), wide(case.v[i]), wide(case.vhat[i])
-        r.step(case.grads[i], amsgrad=amsgrad, decoupled=decoupled, **case.for_tensor(i, settings))
-    vhat = case.vhat if amsgrad else ()
-    if decoupled:
-        ops.fused_adamw(case.w, case.grads, case.m, case.v, vhat, **settings)
-    else:
-        settings |= {"epsilon": settings.pop("eps"), "grad": case.grads, "vhat": vhat}
-        ops.apply_adam(case.w, case.m, case.v, None, None, **settings)
-    for i, r in enumerate(expected):
-        assert_rounds_to(case.w[i], r.weight)
-        assert_rounds_to(case.m[i], r.m)
-        assert_rounds_to(case.v[i], r.v)
-        if amsgrad:
-            assert_rounds_to(case.vhat[i], r.vhat)
-
-
-def check_lars(case):
-    settings = {
-        "lr": case.uniform(0.1, 1),
-        "momentum": case.uniform(0, 1),
-        "weight_decay": case.uniform(0, 1),
-        "trust_coefficient": case.uniform(0.1, 0.5),
-        "epsilon": case.uniform(0, 0.1),
-        "grad_scale": case.uniform(1, 4),
-        "adapt": case.uniform(0, 1) > 0.3,
-        "nesterov": case.coin(),
-        "clip_trust": case.coin(),
-        "variant": case.random.choice(["paper", "optax", "timm"]),
-    }
-    expected = [references.Lars(wide(w)) for w in case.w]
-    for i, r in enumerate(expected):
-        r.velocity = wide(case.m[i])
-        r.step(case.grads[i], **case.for_tensor(i, settings))
-    ops.apply_lars(case.w, case.grads, case.m, **settings)
-    for i, r in enumerate(expected):
-        assert_rounds_to(case.w[i], r.weight)
-        assert_rounds_to(case.m[i], r.velocity)
-
-
-each_rule = pytest.mark.parametrize("check", [check_adam, check_lars], ids=["adam", "lars"])
+def check(rule, case):
+    settings, slots = case.settings(rule), case.slots(rule)
+    expected = [rule.reference(wide(w)) for w in case.w]
+    for i, reference in enumerate(expected):
+        for name, held in zip(reference.SLOTS, slots, strict=True):
+            setattr(reference, name, wide(held[i]))
+        reference.step(case.grads[i], **case.for_tensor(i, settings))
+    rule.apply(case.w, case.grads, *slots, **settings)
+    for name, held in zip(["weight", *rule.reference.SLOTS], [case.w, *slots], strict=True):
+        for variable, reference in zip(held, expected, strict=True):
+            assert_rounds_to(variable, getattr(reference, name))
 
 
 @each_rule
 @pytest.mark.parametrize("seed", range(40))
-def test_any_step_matches_float64(check, seed):
-    check(Case(seed))
+def test_any_step_matches_float64(rule, seed):
+    check(rule, Case(seed))
 
 
 @each_rule
 @pytest.mark.parametrize("dtypes", FORMATS, ids="-".join)
-def test_every_small_size_and_every_boundary_matches_float64(check, dtypes):
-    check(Case(FORMATS.index(dtypes), [*range(67), *SIZES], [dtypes]))
+def test_every_small_size_and_every_boundary_matches_float64(rule, dtypes):
+    check(rule, Case(FORMATS.index(dtypes), [*range(67), *SIZES], [dtypes]))
 
 
 @each_rule
 @pytest.mark.parametrize("count", [255, 256, 257, 513])  # A GPU launch takes 256.
-def test_a_long_list_matches_float64(check, count):
-    check(Case(count, np.arange(count) % 7, FORMATS[:1]))
+def test_a_long_list_matches_float64(rule, count):
+    check(rule, Case(count, np.arange(count) % 7, FORMATS[:1]))
 
 
 @each_rule
 @pytest.mark.parametrize("seed", range(20))
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_special_values_reach_what_they_reach_in_float64(check, seed):
+def test_special_values_reach_what_they_reach_in_float64(rule, seed):
     case = Case(seed, [1, 5, 33, 100] * 2)
     for i in range(case.count):
         target = case.random.integers(3)
         if target == 0:
             case.sprinkle(case.grads[i])
         else:
-            variable = (case.w if target == 1 else case.m)[i]
+            variable = (case.w if target == 1 else case.slots(rule)[0])[i]
             variable.assign(case.sprinkle(variable.numpy()))
-    check(case)
+    check(rule, case)
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_a_tensors_bits_do_not_depend_on_its_list_or_on_graph_mode(seed):
+@each_rule
+@pytest.mark.parametrize("seed", range(5))
+def test_a_tensors_bits_do_not_depend_on_its_list_or_on_graph_mode(rule, seed):
     together, alone = Case(seed), Case(seed)
-
-    def update(w, grads, m, v):
-        ops.apply_lars(w, grads, m, lr=0.3, weight_decay=0.1)
-        ops.fused_adamw(w, grads, m, v, step=2, lr=0.1)
-
-    tf.function(update)(together.w, together.grads, together.m, together.v)
-    for one in zip(alone.w, alone.grads, alone.m, alone.v, strict=True):
-        update(*one)
-    assert snapshot(together.w, together.m, together.v) == snapshot(alone.w, alone.m, alone.v)
+    settings = together.settings(rule)
+    tf.function(lambda: rule.apply(together.w, together.grads, *together.slots(rule), **settings))()
+    for i in range(alone.count):
+        lists = [x[i : i + 1] for x in (alone.w, alone.grads, *alone.slots(rule))]
+        rule.apply(*lists, **alone.for_tensor(i, settings))
+    assert snapshot(together.w, *together.slots(rule)) == snapshot(alone.w, *alone.slots(rule))

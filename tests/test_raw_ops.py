@@ -181,6 +181,79 @@ def test_apply_adam_takes_the_powers_or_the_step(step, powers):
         library.fusedopt_apply_adam(**inputs)
 
 
+def apply(call, **changes):
+    """The same step as `call.run()`, with the state and the scalars in an order of their own."""
+    given = call.inputs
+    names = ["epsilon", "lr", "beta2", "beta1", "step", "weight_decay"]
+    inputs = {
+        "rule": "adam",
+        **{name: given[name] for name in ["var", "grad", "indices"]},
+        "state": given["v"] + given["m"],
+        "state_names": ["velocity", "momentum"],
+        "scalars": [tf.constant(given[name], tf.float64) for name in names],
+        "scalar_names": names,
+        "options": ["decoupled_weight_decay", "epsilon_mode=torch"],
+    }
+    return library.fusedopt_apply(**inputs | changes)
+
+
+@pytest.mark.parametrize("op", ["fused_adam_w", "apply_adam", "apply_lars"])
+@on_each_device
+def test_an_op_of_one_rule_gives_the_bits_of_apply(op, wrap):
+    old, new = Call(), Call()
+    for call in (old, new):
+        call.inputs |= {"weight_decay": 0.25, "epsilon": 0.125}
+    inputs, changes = old.inputs | {"use_nesterov": True}, {"options": ["use_nesterov"]}
+    if op == "fused_adam_w":
+        changes["options"] += ["decoupled_weight_decay", "epsilon_mode=torch"]
+    elif op == "apply_adam":
+        inputs |= {"step": [1], "beta1_power": [], "beta2_power": []}
+    else:
+        own = {"momentum": 0.5, "trust_coefficient": 0.75, "adapt": True}
+        inputs = {
+            name: x
+            for name, x in inputs.items()
+            if name not in ("m", "v", "vhat", "beta1", "beta2")
+        }
+        inputs |= {"accum": old.inputs["m"], "step": [], "lars_variant": "timm", **own}
+        given = own | {name: inputs[name] for name in ["lr", "epsilon", "weight_decay"]}
+        changes = {
+            "rule": "lars",
+            "state": new.inputs["m"],
+            "state_names": ["momentum"],
+            "scalars": list(map(np.float64, given.values())),
+            "scalar_names": list(given),
+            "options": ["nesterov", "variant=timm"],
+        }
+    assert wrap(lambda: getattr(library, f"fusedopt_{op}")(**inputs))()
+    assert wrap(lambda: apply(new, **changes))()
+    assert old.state() == new.state() != Call().state()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"rule": "lars_gradient"}, "there is no rule 'lars_gradient'"),
+        ({"state_names": ["velocity"]}, "state_names has 1 names, each for 2 tensors, but 4"),
+        ({"state_names": ["velocity", "velocity"]}, "state_names holds 'velocity' twice"),
+        ({"state_names": ["velocity", "grad"]}, "state_names holds 'grad', which this rule lacks"),
+        ({"state_names": ["velocity", "velocity_hat"]}, "momentum has 0 tensors, but var has 2"),
+        ({"scalars": [np.float64(1)], "scalar_names": ["step"]}, "lr is not given"),
+        ({"scalar_names": ["lr"]}, "scalar_names has 1 names"),
+        ({"scalars": [np.float64(1)], "scalar_names": ["rho"]}, "holds 'rho', which this rule"),
+        ({"options": ["amsgrad"]}, "velocity_hat has 0 tensors"),
+        *(({"options": [x]}, f"options holds '{x}'") for x in ["T", "", "epsilon_mode", "lazy=no"]),
+    ],
+    ids=str,
+)
+@on_each_device
+def test_apply_refuses_what_its_rule_lacks_or_needs(changes, message, wrap):
+    call = Call()
+    with pytest.raises((ValueError, tf.errors.OpError), match=message):
+        wrap(lambda: apply(call, **changes))()
+    assert call.state() == Call().state()
+
+
 def test_known_shapes_are_checked_when_the_graph_is_built():
     call = Call()
     trace = tf.function(lambda: call.run(grad=[tf.ones([2]), tf.ones([3])])).get_concrete_function

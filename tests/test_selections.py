@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from rules import each_class
 from support import arrays, assert_close, snapshot
 
 
@@ -92,7 +93,7 @@ def test_plain_variables_match_by_name():
     assert decay_rates(optimizer, w) == [1, 0]
 
 
-@pytest.mark.parametrize("cls", [fusedopt.AdamW, fusedopt.Adam, fusedopt.LARS])
+@each_class
 def test_rate_factors_multiply_and_equal_separate_optimizers(cls, wrap):
     model, grads = sequential(), arrays(0, shapes=[(2, 2), (2,)] * 2)
     expected = [keras.Variable(w.numpy()) for w in model.weights]
@@ -178,7 +179,7 @@ def test_a_config_holds_every_argument(make, copy):
     assert results[0] == results[1]
 
 
-@pytest.mark.parametrize("cls", [fusedopt.AdamW, fusedopt.LARS])
+@each_class
 @pytest.mark.parametrize(
     ("make_model", "trained"), [(sequential, False), (sequential, True), (Unnamed, True)]
 )
@@ -186,7 +187,7 @@ def test_a_loaded_model_trains_on_to_the_same_bits(cls, make_model, trained, tmp
     x, y = arrays(0, shapes=[(4, 2), (4, 2)])
     model = make_model()
     model(x)
-    optimizer = cls(0.1, weight_decay=keras.Variable(0.5), epsilon=keras.Variable(0.25))
+    optimizer = cls(0.1, **{name: keras.Variable(0.5) for name in cls.HYPERPARAMETERS})
     optimizer.exclude_from_weight_decay(model.weights[:1], ["bias"])
     optimizer.scale_learning_rate(0.5, var_names=[f"{model.layers[1].name}/"])
     optimizer.scale_learning_rate(3.0, model.weights[1:3])
@@ -241,7 +242,7 @@ def test_a_number_assigned_to_a_variable_hyperparameter_reaches_a_traced_step(co
     assert w.numpy() == 0.75 * 0.5
 
 
-@pytest.mark.parametrize("cls", [fusedopt.AdamW, fusedopt.LARS])
+@each_class
 @pytest.mark.parametrize("variable", [float, tf.Variable, keras.Variable])
 def test_a_checkpoint_resumes_to_the_same_bits(cls, variable, tmp_path):
     x, y = arrays(0, shapes=[(4, 2), (4, 2)])

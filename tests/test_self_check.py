@@ -49,9 +49,9 @@ def test_a_wrong_result_fails_it(name, monkeypatch):
 def test_a_rate_that_is_off_by_a_hundredth_under_xla_alone_is_named(name, monkeypatch):
     run = dispatch.run
 
-    def off(op, operands, slots, inputs, **attrs):
+    def off(rule, operands, inputs, options):
         factor = 1 if tf.__internal__.get_enclosing_xla_context() is None else 1.01
-        return run(op, operands, slots, inputs | {"lr": inputs["lr"] * factor}, **attrs)
+        return run(rule, operands, inputs | {"lr": inputs["lr"] * factor}, options)
 
     monkeypatch.setattr(dispatch, "run", off)
     assert training.CHECKS[name]() == ["XLA differs from the CPU's eager result"]

@@ -125,12 +125,6 @@ def test_lazy_moves_only_the_rows_present_with_the_global_step(shape, count, ind
     )
 
 
-@pytest.mark.parametrize("other", [{"use_ema": True}, {"gradient_accumulation_steps": 2}], ids=str)
-def test_lazy_is_refused_with_what_touches_every_row(other):
-    with pytest.raises(ValueError, match=f"`lazy` cannot be used with `{next(iter(other))}`"):
-        fusedopt.Adam(lazy=True, **other)
-
-
 @pytest.mark.parametrize("index", [-1, 4, 2**40])
 @pytest.mark.parametrize("lazy", [False, True])
 def test_an_index_out_of_range_is_an_error_or_on_a_gpu_dropped(index, lazy, wrap, device):

@@ -31,20 +31,26 @@ def in_branches(step, count):
 
 
 @pytest.mark.parametrize("control", [plainly, in_a_loop, in_branches])
-def test_every_op_and_dtype_gives_the_same_bits(control):
+def test_updates_norms_zeroing_and_coalescing_give_the_same_bits_in_every_dtype(control):
     def result(wrap):
         w, grads = (variables(arrays(seed, WEIGHTS, SHAPES)) for seed in range(2))
         m, v, vhat = (variables(arrays(0, SLOTS, SHAPES, scale=0.0)) for _ in range(3))
         rates, count = np.linspace(0.01, 0.1, len(w)), tf.Variable(0, dtype="int64")
+        norms = variables([np.zeros(len(w)), np.zeros(700)])
 
         def step():
             count.assign_add(1)
             ops.fused_adamw(w, grads, m, v, vhat, step=count, lr=rates, grad_scale=3.0)
             ops.apply_adam(w, m, v, 0.5, 0.5, 0.01, 0.9, 0.99, 1e-3, grads, True, maximize=True)
-            ops.apply_lars(w, grads, m, lr=rates, variant="timm", found_inf=count == 2)
+            rows = tf.IndexedSlices(grads[0][:3], tf.constant([5, 0, 5]))
+            scaled = ops.lars(w, [rows, *grads[1:]], 0.1)
+            ops.apply_lars(w, scaled, m, lr=rates, variant="timm", found_inf=count == 2)
+            norms[0].assign_add(ops.foreach_norm(w))
+            norms[1].assign_add(ops.vector_norm(w[0], 1, axis=1, dtype="float64"))
+            ops.foreach_zero(vhat[::2])
 
         wrap(lambda times: control(step, times))(tf.constant(3))
-        return snapshot(w, m, v, vhat)
+        return snapshot(w, m, v, vhat, norms)
 
     assert result(tf.function(jit_compile=True)) == result(lambda function: function)
 

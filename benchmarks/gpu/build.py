@@ -15,6 +15,7 @@ _NVCC = ["nvcc", "--options-file", "tf_ops/cuda/nvcc.options", "-I."]
 # A framework's CUDA runtime must not capture our calls.
 _SHARED = ["-shared", "-Xlinker", "-Bsymbolic"]
 _LOOP_FLAGS = runpy.run_path(str(_ROOT / "tf_ops/bazel/instruction_sets.bzl"))["_FLAGS"]
+_CATALOG = runpy.run_path(str(_ROOT / "tf_ops/core/rules/catalog.bzl"))
 
 
 @dataclasses.dataclass
@@ -38,7 +39,9 @@ def handlers(folder: pathlib.Path, architecture: str, ffi_headers: str) -> pathl
     """Returns a library of both XLA handlers. It takes the engines from what `for_gpu` built."""
     compiler, sources = [*_GXX, "-isystem", ffi_headers], _sources("xla/call.cc", "xla/*handler.cc")
     objects = _compile(folder, {"xla": (compiler, sources)})["xla"]
-    objects += [x for group in ("core", "cpu*", "gpu") for x in folder.glob(f"{group}/*.o")]
+    objects += [
+        x for group in ("core*", "cpu*", "gpu", "gpu-*") for x in folder.glob(f"{group}/*.o")
+    ]
     library = folder / "libhandlers.so"
     _run_all([[*_NVCC, f"-arch={architecture}", *_SHARED, *objects, "-o", library]])
     return library
@@ -47,22 +50,36 @@ def handlers(folder: pathlib.Path, architecture: str, ffi_headers: str) -> pathl
 def _build(
     folder: pathlib.Path, kind: str, compiler: list[str], runtime: list[str], linker: list[str]
 ) -> Built:
-    loops = ["tf_ops/cpu/loops.cc"]
-    groups = {
-        kind: (compiler, [*_sources("cuda/*.cu"), *runtime]),
+    catalog, groups = _CATALOG["CATALOG_FLAG"], {}
+
+    def add(name: str, compiler: list[str], shared: list[str], per_rule: str) -> None:
+        groups[name] = [*compiler, catalog], shared
+        for rule in _CATALOG["RULES"]:
+            groups[f"{name}-{rule}"] = [*compiler, *_CATALOG["flags_of"](rule)], [per_rule]
+
+    add(kind, compiler, ["tf_ops/cuda/engine.cu", *runtime], "tf_ops/cuda/rule_launches.cu")
+    loops = _sources("cpu/*loops.cc")
+    for name, flags in _LOOP_FLAGS[platform.machine()].items():
+        add(f"cpu_{name}", [*_GXX, *flags, f"-DFUSEDOPT_ISA={name}"], loops[:1], loops[1])
+    descriptor = "tf_ops/core/rules/descriptor.cc"
+    add("core", _GXX, [x for x in _sources("core/**/*.cc") if x != descriptor], descriptor)
+    groups |= {
         f"{kind}_test": (compiler, ["tf_ops/cuda/engine_test.cc"]),
-        **{
-            f"cpu_{name}": ([*_GXX, *flags, f"-DFUSEDOPT_ISA={name}"], loops)
-            for name, flags in _LOOP_FLAGS[platform.machine()].items()
-        },
         "cpu": (_GXX, [source for source in _sources("cpu/*.cc") if source not in loops]),
-        "core": (_GXX, _sources("core/*.cc")),
         "testing": (_GXX, _sources("testing/*.cc")),
         "bridge": (_GXX, ["benchmarks/gpu/bridge.cc"]),
     }
     objects = _compile(folder, groups)
     built = Built(folder / f"lib{kind}.so", folder / f"test_{kind}")
-    library = [*objects.pop("bridge"), *objects["core"], *objects[kind]]
+    library = [
+        *objects.pop("bridge"),
+        *(
+            x
+            for name, paths in objects.items()
+            if name.split("-")[0] in ("core", kind)
+            for x in paths
+        ),
+    ]
     test = [path for paths in objects.values() for path in paths]
     _run_all(
         [[*linker, *_SHARED, *library, "-o", built.library], [*linker, *test, "-o", built.test]]

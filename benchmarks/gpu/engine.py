@@ -48,6 +48,7 @@ class Engine:
     def bind_step(self, op: str, slot_dtype: torch.dtype, **inputs: Any) -> Step:
         """As `bind`, for an optimizer's op."""
         applied = torch.empty([], dtype=torch.bool, device=self.device)
+        inputs.setdefault("decoupled_weight_decay", op == "FusedAdamW")
         return self.bind(op, [applied], T=inputs["var"][0].dtype, Tslot=slot_dtype, **inputs)
 
     def bind(self, op: str, outputs: list[torch.Tensor], **arguments: Any) -> Step:

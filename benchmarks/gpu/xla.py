@@ -69,7 +69,8 @@ def check(engine: Engine, library: pathlib.Path, platform: str) -> None:
                 platform,
                 op,
                 [inputs.get(name, []) for name in names],
-                [DTYPES.index(weight), DTYPES.index(slot)] + [0] * (len(options) - 2),
+                [DTYPES.index(weight), DTYPES.index(slot)]
+                + [int((op, x) == ("FusedAdamW", "decoupled_weight_decay")) for x in options[2:]],
                 [np.empty((), bool)],
                 names.index("grad"),
             )

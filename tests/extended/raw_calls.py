@@ -70,7 +70,7 @@ class Call:
 
     def run(self, mode):
         """In a graph, half of the calls hide their shapes, so that the kernel meets the fault."""
-        op = getattr(library, f"fusedopt_{self.op}")
+        op = _apply if self.op == "apply" else getattr(library, f"fusedopt_{self.op}")
         if mode == "eager":
             return op(**self.inputs, **self.attrs)
         flat = tf.nest.flatten(self.inputs)
@@ -85,6 +85,23 @@ class Call:
         signature = [tf.TensorSpec(None, flat[i].dtype) for i in hidden]
         function = tf.function(body, signature, autograph=False, jit_compile=mode == "xla")
         return function(*(flat[i] for i in hidden))
+
+
+def _apply(var, grad, indices, m, v, vhat, average, remainder, **rest):
+    """Calls Apply with the arguments of ApplyAdam."""
+    attrs = {name: rest.pop(name) for name in ["Tslot", "positions"] if name in rest}
+    options = [name for name in ["use_nesterov", "lazy"] if rest.pop(name)]
+    state = {
+        "average": average,
+        "velocity": v,
+        "momentum": m,
+        "velocity_hat": vhat,
+        "remainder": remainder,
+    }
+    scalars = [(name, x) for name, given in rest.items() for x in tf.nest.flatten(given)]
+    names = [name for name, handles in state.items() if handles], [name for name, _ in scalars]
+    inputs = var, tf.nest.flatten(list(state.values())), grad, indices, [x for _, x in scalars]
+    return library.fusedopt_apply(*inputs, "adam", *names, options, **attrs)
 
 
 def double(value):
@@ -130,7 +147,7 @@ def _optimizer_inputs(call, shapes, dtype):
     return inputs | {"beta1": double(0.9), "beta2": double(0.99)}
 
 
-OPTIMIZER_OPS = ["fused_adam_w", "apply_adam", "apply_lars"]
+OPTIMIZER_OPS = ["apply", "fused_adam_w", "apply_adam", "apply_lars"]
 OTHER_OPS = ["lars", "vector_norm", "foreach_norm", "foreach_zero", "coalesce"]
 
 

@@ -4,19 +4,27 @@ import re
 import subprocess
 
 import pytest
+from fusedopt.ops import RULES
 from support import ROOT, SETTINGS
 
 BUILT = ROOT / "bazel-bin/tf_ops/cuda"
-BYTES = {"float": 4, "double": 8, "Float16": 2, "Bfloat16": 2}
-FORMATS = [(name, name) for name in BYTES] + [("Float16", "float"), ("Bfloat16", "float")]
-FORMATS += [("float", "Bfloat16"), ("Float16", "Bfloat16")]
+UNITS = ["engine", *RULES]
+BYTES = {"float": 4, "double": 8, "Bfloat16": 2, "Master": 2}
+# The pairs of codecs that have code of their own.
+CODECS = [("float", "float"), ("double", "double"), ("float", "Bfloat16"), ("Master", "float")]
+CODECS += [("Bfloat16", "float"), ("Bfloat16", "Bfloat16")]
+
+
+def built(suffix):
+    return "".join((BUILT / f"{unit}.{suffix}").read_text() for unit in UNITS)
 
 
 @pytest.fixture(scope="module")
 def compiled():
     """Each kernel's name and PTX, once for each architecture."""
-    plain = subprocess.check_output(["c++filt"], input=(BUILT / "cuda.ptx").read_bytes()).decode()
+    plain = subprocess.check_output(["c++filt"], input=built("ptx").encode()).decode()
     plain = re.sub(r"fusedopt::(cuda::)?", "", plain)
+    plain = re.sub(r"Plain<(\w+)> ?", r"\1", plain)
     return re.findall(r"(?s)\.entry (?:void )?([^(]+)(.*?)\n}\n(?=\s*(?://|\.|$))", plain)
 
 
@@ -34,45 +42,54 @@ def wide_accesses(kind, ptx):
 
 
 def test_no_kernel_spills_or_has_a_stack(compiled):
-    report = (BUILT / "cuda.txt").read_text()
+    report = built("txt")
     frames = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes", report)
     assert len(frames) >= len(compiled)
     assert set(frames) == {("0", "0", "0")}
 
 
-@pytest.mark.parametrize(("rule", "slots"), [("Adam", 3), ("Lars", 1)])
-@pytest.mark.parametrize(("weight", "slot"), FORMATS)
-def test_every_stream_is_read_and_written_16_bytes_at_a_time(compiled, rule, slots, weight, slot):
-    average, remainder = max(BYTES[weight], 4), 2 * (weight == "Bfloat16")
-    written, least = (
-        BYTES[weight] + slots * BYTES[slot] + average + remainder,
-        min(BYTES[weight], BYTES[slot]),
-    )
-    for ptx in kernels(compiled, f"Update<{rule}, {weight}, {slot}>"):
-        assert wide_accesses("ld", ptx) == (written + BYTES[weight]) / least
-        assert wide_accesses("st", ptx) == written / least
-    for ptx in kernels(compiled, rf"(Measure<Lars\w*, |RowNorms<){weight}>"):
+@pytest.mark.parametrize("rule", [rule for rule in RULES if rule != "lars_gradient"])
+@pytest.mark.parametrize(("weight", "slot"), CODECS)
+def test_every_stream_is_read_and_written_16_bytes_at_a_time(compiled, rule, weight, slot):
+    least, average = min(BYTES[weight], BYTES[slot]), max(BYTES[weight], 4)
+    own = BYTES[weight] * (2 if weight == "Master" else 1) + len(RULES[rule].slots) * BYTES[slot]
+    formula = rf"Formula<{rule}::Rule, \w+>"
+    for ptx in kernels(compiled, f"Update<{formula}, {weight}, {slot}>"):
+        assert wide_accesses("ld", ptx) == (own + average + BYTES[weight]) / least
+        # Stochastic rounding may have stores of its own.
+        assert (own + average) / least <= wide_accesses("st", ptx) <= (2 * own + average) / least
+    for ptx in kernels(compiled, f"Update<{formula}, AnyCodec"):
+        assert wide_accesses("ld", ptx) >= 8 and wide_accesses("st", ptx) >= 6
+    for ptx in kernels(compiled, rf"Measure<Formula<[^>]+>, {weight}|RowNorms<"):
         assert wide_accesses("ld", ptx) >= 2
 
 
 def test_only_float64_updates_use_double(compiled):
-    assert not any(".f64" in ptx for ptx in kernels(compiled, r"Update<\w+, (?!double)"))
-    assert all(".f64" in ptx for ptx in kernels(compiled, r"Update<\w+, double"))
+    assert not any(".f64" in ptx for ptx in kernels(compiled, r"Update<Formula<[\w:]+, float"))
+    assert all(".f64" in ptx for ptx in kernels(compiled, r"Update<Formula<[\w:]+, double"))
 
 
 def test_arithmetic_is_rounded_and_flushed_as_on_the_cpu(compiled):
     # The emulator cannot see this. Without `.rn`, ptxas would be free to fuse operations.
     arithmetic = r"\b(?:add|sub|mul|fma|mad|div|rcp|sqrt|rsqrt)(\.[a-z.]*)f(32|64)\b"
-    for ptx in kernels(compiled, "(?!.*Norms)"):  # Those hold the math library's `pow`.
+    for ptx in kernels(compiled, "(?!(Row|Column)Norms)"):  # Those hold the math library's `pow`.
         assert set(re.findall(arithmetic, ptx)) <= {(".rn.ftz.", "32"), (".rn.", "64")}
     # Measure fuses only squares that are exact.
     assert not any(
-        "fma." in ptx for ptx in kernels(compiled, r"(?!Measure|.*Norms)|Measure<\w+, double")
+        "fma." in ptx
+        for ptx in kernels(
+            compiled, r"(?!Measure|(Row|Column)Norms)|Measure<Formula<[\w:]+, double"
+        )
     )
 
 
 def test_the_engine_calls_nothing_that_allocates_on_the_device_or_waits():
-    command = ["nm", "--undefined-only", "--just-symbols", BUILT / "cuda.pic.o"]
+    command = [
+        "nm",
+        "--undefined-only",
+        "--just-symbols",
+        *(BUILT / f"{unit}.pic.o" for unit in UNITS),
+    ]
     calls = {
         name
         for name in subprocess.check_output(command, text=True).split()

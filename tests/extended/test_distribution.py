@@ -90,7 +90,7 @@ def test_an_infinity_on_either_replica_skips_the_step_on_both(inner, clip):
     assert scale.numpy() == 16
     if inner is fusedopt:  # The updates are outside any `cond`.
         graph = run.get_concrete_function(tf.constant(0)).graph
-        assert sum(op.type == "Fusedopt>FusedAdamW" for op in graph.get_operations()) == 2
+        assert sum(op.type == "Fusedopt>Apply" for op in graph.get_operations()) == 2
 
 
 @pytest.mark.parametrize("name", SETTINGS)

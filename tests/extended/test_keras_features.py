@@ -143,7 +143,9 @@ def test_fit_follows_stock_keras(name, feature):
             theirs = fit(stock, name, feature, jit_compile)
         ours = fit(fusedopt, name, feature, jit_compile)
         assert_close(ours.weights, theirs.weights, tolerance)
-        assert_close(ours.optimizer.variables, theirs.optimizer.variables, tolerance)
+        # A second moment can be far smaller than the tolerance, so each is judged by its own size.
+        for mine, other in zip(ours.optimizer.variables, theirs.optimizer.variables, strict=True):
+            assert_close([mine], [other], min(1, 100 * np.abs(other.numpy()).max()) * tolerance)
     if feature == "mixed_float16":
         assert isinstance(ours.optimizer, keras.optimizers.LossScaleOptimizer)
     if feature in ("overflowing", "our_wrapper"):

@@ -184,4 +184,4 @@ def test_a_step_with_averages_can_be_built_in_a_tensorflow_1_graph():
     with tf.Graph().as_default() as graph:
         w = tf.Variable([1.0])
         fusedopt.tf_keras.Adam(use_ema=True).apply_gradients([(tf.ones([1]), w)])
-    assert "Fusedopt>ApplyAdam" in {op.type for op in graph.get_operations()}
+    assert "Fusedopt>Apply" in {op.type for op in graph.get_operations()}

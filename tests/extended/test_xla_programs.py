@@ -9,6 +9,7 @@ import pytest
 import stock
 import tensorflow as tf
 from fusedopt import _library
+from rules import each_class
 from support import arrays, run_python, snapshot, variables
 
 
@@ -29,7 +30,7 @@ def weight_sized_copies(optimizer):
     return sum(size >= 3 * 40 * 64 for size in sizes), hlo.count('"fusedopt"')
 
 
-@pytest.mark.parametrize("cls", [fusedopt.AdamW, fusedopt.LARS])
+@each_class
 def test_a_fit_step_is_one_call_and_copies_no_weight(cls):
     assert weight_sized_copies(cls()) == (0, 2)  # The other call checks the embedding's indices.
 
@@ -45,8 +46,7 @@ IN_COND = pytest.mark.xfail(
         (lambda: fusedopt.AdamW(use_ema=True, global_clipnorm=1.0), 0),
         pytest.param(lambda: stock.LossScaleOptimizer(fusedopt.AdamW()), 0, marks=IN_COND),
         (lambda: fusedopt.LossScaleOptimizer(fusedopt.AdamW(use_ema=True, clipnorm=1.0)), 0),
-        # Keras's `cond` copies its four large accumulators, whatever the update is.
-        pytest.param(lambda: fusedopt.AdamW(gradient_accumulation_steps=2), 4, marks=IN_COND),
+        (lambda: fusedopt.AdamW(gradient_accumulation_steps=2), 0),
     ],
     ids=["ema", "loss scaling", "ours", "accumulation"],
 )
@@ -58,7 +58,7 @@ def custom_calls(function, arguments, platform):
     """Returns each of our calls in the HLO, by its op."""
     ir = tf.function(function, jit_compile=True).experimental_get_compiler_ir(*arguments)
     lines = ir(stage="hlo", platform_name=platform).splitlines()
-    return {re.search(r'op = "(\w+)"', line)[1]: line for line in lines if '"fusedopt"' in line}
+    return {re.search(r'op = "(.+?)"', line)[1]: line for line in lines if '"fusedopt"' in line}
 
 
 @pytest.mark.skipif(not _library.CUDA, reason="This build has no GPU kernels.")
@@ -86,7 +86,7 @@ def test_weights_whose_gradients_are_slices_are_updated_in_place_and_rightly(dev
             optimizer.apply(tape.gradient(loss, weights), weights)
 
         optimizer.build(weights)
-        aliases = re.findall(r"\{(\d)\}: \((\d), ", custom_calls(step, [], None)["FusedAdamW"])
+        aliases = re.findall(r"\{(\d)\}: \((\d), ", custom_calls(step, [], None)["Apply(adam)"])
         assert aliases == [(i, i) for i in "012345"]
         step = tf.function(step, jit_compile=compiled)
         for _ in range(3):

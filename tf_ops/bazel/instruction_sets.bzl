@@ -11,7 +11,7 @@ _FLAGS = {
     "aarch64": {"neon": []},
 }
 
-def per_instruction_set_library(name, **kwargs):
+def per_instruction_set_library(name, copts, **kwargs):
     """A cc_library of one copy of `srcs` per instruction set, with FUSEDOPT_ISA set to its name."""
     copies = {}
     for cpu, instruction_sets in _FLAGS.items():
@@ -20,7 +20,7 @@ def per_instruction_set_library(name, **kwargs):
         for isa, flags in instruction_sets.items():
             native.cc_library(
                 name = name + "_" + isa,
-                copts = ["-O3", "-DFUSEDOPT_ISA=" + isa] + flags,
+                copts = ["-O3", "-DFUSEDOPT_ISA=" + isa] + flags + copts,
                 linkstatic = True,
                 target_compatible_with = [constraint],
                 **kwargs

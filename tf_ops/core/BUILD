@@ -1,13 +1,21 @@
+load("//tf_ops/core/rules:catalog.bzl", "CATALOG_FLAG", "RULES")
+
 package(default_visibility = ["//tf_ops:__subpackages__"])
 
-# Rules, reducers, formats, and what each op asks of an engine. Free of TensorFlow and of any device.
-cc_library(
-    name = "core",
-    srcs = glob(["*.cc"]),
-    hdrs = [":headers"],
+filegroup(
+    name = "header_files",
+    srcs = glob(["**/*.h"]),
 )
 
-filegroup(
+cc_library(
     name = "headers",
-    srcs = glob(["*.h"]),
+    hdrs = [":header_files"],
+)
+
+# Rules, reducers, codecs, and what each op asks of an engine. Free of TensorFlow and of any device.
+cc_library(
+    name = "core",
+    srcs = glob(["**/*.cc"]),
+    copts = [repr(CATALOG_FLAG)],
+    deps = [":headers"] + ["//tf_ops/core/rules:" + rule for rule in RULES],
 )

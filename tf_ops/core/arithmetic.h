@@ -60,6 +60,12 @@ FUSEDOPT_INLINE Lanes Max(Lanes a, Lanes b) {
   return a > b ? a : b;
 }
 
+// Zero and NaN stay as they are.
+template <typename Lanes>
+FUSEDOPT_INLINE Lanes Sign(Lanes x) {
+  return x > 0 ? Lanes{} + 1 : x < 0 ? Lanes{} - 1 : x;
+}
+
 // NaN stays NaN.
 template <typename Lanes, typename Real>
 FUSEDOPT_INLINE Lanes Clamp(Lanes x, Real bound) {
@@ -72,6 +78,18 @@ FUSEDOPT_INLINE Lanes Clamp(Lanes x, Real bound) {
 template <typename Lanes, typename Real>
 FUSEDOPT_INLINE Lanes Blend(Lanes average, Real mix, Lanes x) {
   return average - mix * average + mix * x;
+}
+
+// The same toward x * x, which alone would overflow sooner.
+template <typename Lanes, typename Real>
+FUSEDOPT_INLINE Lanes BlendSquare(Lanes average, Real mix, Lanes x) {
+  return average - mix * average + mix * x * x;
+}
+
+// Behind a test, so that without decay an infinite weight does not make the sum NaN.
+template <typename Lanes, typename Real>
+FUSEDOPT_INLINE Lanes WithDecay(Lanes x, Real decay, Lanes weight) {
+  return decay != 0 ? x + decay * weight : x;
 }
 
 // By repeated squaring, because pow() rounds differently from one math library to the next.

@@ -42,6 +42,7 @@ constexpr DType RealDType(DType dtype) {
 struct Format {
   DType weight;
   DType slot;
+  bool has_master = false;  // Whether bfloat16 weights come with remainders.
 };
 
 inline constexpr Format kFormats[] = {
@@ -50,15 +51,6 @@ inline constexpr Format kFormats[] = {
     {DType::kFloat16, DType::kFloat32},  {DType::kBfloat16, DType::kFloat32},
     {DType::kFloat32, DType::kBfloat16}, {DType::kFloat16, DType::kBfloat16},
 };
-inline constexpr int kFormatCount = std::extent_v<decltype(kFormats)>;
-
-// The position of `format` in kFormats, or -1.
-constexpr int IndexOf(Format format) {
-  for (int i = 0; i < kFormatCount; ++i) {
-    if (kFormats[i].weight == format.weight && kFormats[i].slot == format.slot) return i;
-  }
-  return -1;
-}
 
 }  // namespace fusedopt
 

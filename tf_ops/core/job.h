@@ -5,9 +5,9 @@
 #include <variant>
 
 #include "tf_ops/core/buffer.h"
-#include "tf_ops/core/norms.h"
-#include "tf_ops/core/sparse.h"
-#include "tf_ops/core/step.h"
+#include "tf_ops/core/norms/norms.h"
+#include "tf_ops/core/step/sparse.h"
+#include "tf_ops/core/step/step.h"
 
 namespace fusedopt {
 

@@ -1,8 +1,8 @@
 #include "tf_ops/core/op.h"
 
-#include "tf_ops/core/coalesce_op.h"
-#include "tf_ops/core/norm_ops.h"
-#include "tf_ops/core/step_op.h"
+#include "tf_ops/core/norms/norm_ops.h"
+#include "tf_ops/core/step/coalesce_op.h"
+#include "tf_ops/core/step/step_op.h"
 #include "tf_ops/core/zero_op.h"
 
 namespace fusedopt {
@@ -20,8 +20,7 @@ Call Split(Span<Buffer> inputs, Span<int64_t> lengths, Span<int64_t> options,
 
 const std::vector<std::unique_ptr<const Op>>& AllOps() {
   static const auto& ops = *[] {
-    auto* all = new std::vector<std::unique_ptr<const Op>>;
-    for (const StepOp* op : kStepOps) all->push_back(NewStepOp(*op));
+    auto* all = new std::vector(NewStepOps());
     for (auto make : {NewVectorNorm, NewForeachNorm, NewForeachZero, NewCoalesce}) {
       all->push_back(make());
     }

@@ -9,13 +9,13 @@
 
 #include "tf_ops/core/buffer.h"
 #include "tf_ops/core/job.h"
-#include "tf_ops/core/rule.h"
+#include "tf_ops/core/step/descriptor.h"
 
 namespace fusedopt {
 
 // The names of an op's inputs and attrs.
 struct Interface {
-  const char* name;
+  std::string name;
   std::vector<const char*> lists;  // Its inputs, in order. One tensor is a list of one.
   std::vector<Option> options = {};
   const char* integers = nullptr;  // Its list(int) attr, if it has one.

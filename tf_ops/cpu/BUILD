@@ -1,18 +1,28 @@
 load("//tf_ops/bazel:instruction_sets.bzl", "per_instruction_set_library")
+load("//tf_ops/core/rules:catalog.bzl", "CATALOG_FLAG", "RULES", "flags_of")
+
+_SHARED = [
+    "lanes.h",
+    "loops.h",
+    "reduce.h",
+    "simd.h",
+]
+
+[per_instruction_set_library(
+    name = rule,
+    srcs = ["rule_loops.cc"] + _SHARED,
+    copts = flags_of(rule),
+    deps = ["//tf_ops/core/rules:" + rule],
+) for rule in RULES]
 
 per_instruction_set_library(
     name = "loops",
     srcs = [
-        "bundle.h",
-        "lanes.h",
         "loops.cc",
-        "loops.h",
         "norm_loops.h",
-        "reduce.h",
-        "simd.h",
-        "step_loops.h",
-    ],
-    deps = ["//tf_ops/core"],
+    ] + _SHARED,
+    copts = [repr(CATALOG_FLAG)],
+    deps = RULES,
 )
 
 cc_library(

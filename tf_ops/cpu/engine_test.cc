@@ -9,6 +9,7 @@
 #include <thread>
 #include <vector>
 
+#include "tf_ops/core/bundle.h"
 #include "tf_ops/cpu/instruction_set.h"
 #include "tf_ops/testing/expect.h"
 #include "tf_ops/testing/norm_cases.h"
@@ -63,15 +64,16 @@ uint64_t ExpectSameEverywhere(const std::string& name, int threads, Work digest)
   return first;
 }
 
-uint64_t TestStep(const StepOp& op, Format format, int variant, int64_t width = 0) {
-  const std::string name = RandomStep(op, format, variant, {}).Name();
+uint64_t TestStep(int rule, int format_index, int variant, int64_t width = 0, bool lazy = false) {
+  const Format format = kFormats[format_index];
+  const std::string name = RandomStep(rule, format, variant, {}).Name();
   return ExpectSameEverywhere(name, 2 + variant, [&](const LoopTable& loops, int threads) {
-    const bool large = IndexOf(format) % testing::kVariants == variant && &op != &kApplyAdam;
+    const bool large = format_index == (3 * variant + rule) % 8;
     const int64_t rows = width ? 2 * kTileSize / width + 2 : 0;
     RandomStep random(
-        op, format, variant,
+        rule, format, variant,
         width ? std::vector{rows * width, 0 * width, width, 3 * width} : Sizes(large));
-    if (width) random.MakeSparse(width, /*lazy=*/&op == &kApplyAdam);
+    if (width) random.MakeSparse(width, lazy);
     const uint64_t read = random.ReadDigest(), before = random.WrittenDigest();
     for (int i = 0; i < kSteps; ++i) RunAfresh(random.step, loops, threads);
     Expect(random.ReadDigest() == read, name + " wrote an input");
@@ -110,19 +112,27 @@ void TestZeroing(int64_t largest) {
   });
 }
 
+void TestSign() {
+  const float given[] = {-0.5f, 0, 3, NAN};
+  const auto signs = Sign(Bundle<float, float, 4>::Of([&](int k) { return given[k]; }));
+  Expect(signs.of[0] == -1 && signs.of[1] == 0 && signs.of[2] == 1 && std::isnan(signs.of[3]),
+         "Sign");
+}
+
 void TestAll() {
+  TestSign();
   uint64_t all = 0;
-  for (const StepOp* op : kStepOps) {
-    for (const Format& format : kFormats) {
-      for (int variant = 0; variant < (op->signature->stateless ? 1 : testing::kVariants);
-           ++variant) {
-        all = all * 31 + TestStep(*op, format, variant);
+  for (int rule = 0; rule < Rules().size; ++rule) {
+    const bool is_stateless = Rules()[rule]->Is(kStateless);
+    for (size_t format = 0; format < std::size(kFormats); ++format) {
+      for (int variant = 0; variant < (is_stateless ? 1 : testing::kVariants); ++variant) {
+        all = all * 31 + TestStep(rule, format, variant);
       }
     }
-  }
-  for (const StepOp* op : {&kFusedAdamW, &kApplyAdam, &kApplyLars}) {
-    all = all * 31 + TestStep(*op, kFormats[0], 0, /*width=*/33);
-    all = all * 31 + TestStep(*op, kFormats[5], 2, /*width=*/5000);
+    for (int lazy = 0; lazy < 2 && !is_stateless; ++lazy) {
+      all = all * 31 + TestStep(rule, 0, 0, /*width=*/33, lazy);
+      all = all * 31 + TestStep(rule, 5, 2, /*width=*/5000, lazy);
+    }
   }
   for (int k = 0; k < kFloatCount; ++k) {
     const auto dtype = static_cast<DType>(k);

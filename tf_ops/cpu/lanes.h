@@ -4,9 +4,14 @@
 
 #include <type_traits>
 
-#include "tf_ops/core/formats.h"
-#include "tf_ops/core/rounding.h"
+#include "tf_ops/core/bundle.h"
+#include "tf_ops/core/codecs/codecs.h"
 #include "tf_ops/cpu/simd.h"
+
+template <>
+struct fusedopt::WordsOf<fusedopt::cpu::FUSEDOPT_ISA::Floats> {
+  using Type = cpu::FUSEDOPT_ISA::Words;
+};
 
 namespace fusedopt::cpu::FUSEDOPT_ISA {
 
@@ -75,6 +80,50 @@ FUSEDOPT_INLINE void Prefetch(const void* from) {
   // As an integer, since the address may lie past the tensor's end.
   __builtin_prefetch(
       reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(from) + 5 * kCacheLineBytes));
+}
+
+// Where one or two neighbouring vectors lie in each of a tensor's streams: see
+// core/codecs/codecs.h.
+template <int kVectors>
+struct Cursor {
+  int64_t index;
+  int count;  // Of the elements in each.
+
+  template <typename T>
+  FUSEDOPT_INLINE auto Read(const T* stream) const {
+    return Bundle<RealOf<T>, LanesOf<T>, kVectors>::Of([&](int k) {
+      const T* const from = stream + index + k * count;
+      if (k * kWidth<T> * sizeof(T) % kCacheLineBytes == 0) Prefetch(from);
+      return Load(from, count);
+    });
+  }
+
+  template <typename Lanes, typename T>
+  FUSEDOPT_INLINE void Write(const Lanes& x, T* stream) const {
+    for (int k = 0; k < kVectors; ++k) Store(x.of[k], stream + index + k * count, count);
+  }
+
+  template <typename Lanes, typename T, typename Narrow>
+  FUSEDOPT_INLINE void WriteBits(const Lanes& x, T* stream, Narrow narrow) const {
+    const auto bits = [&](int k) { return narrow((Words)x.of[k], Counting(k * kWidth<T>)); };
+    if constexpr (kVectors == 2) {
+      const Words both = PackBoth(bits(0), bits(1));
+      __builtin_memcpy(stream + index, &both, sizeof(both));
+    } else {
+      const Shorts packed = Pack(bits(0));
+      __builtin_memcpy(stream + index, &packed, count * sizeof(T));
+    }
+  }
+};
+
+// The last few vectors take the same body, so a result does not depend on the vector width.
+template <int kWidth, typename Body>
+FUSEDOPT_INLINE void ForEachVector(int64_t begin, int64_t end, Body body) {
+  constexpr int kVectors = 2;  // With more, AVX2 runs out of registers.
+  int64_t i = begin;
+  for (; i + kVectors * kWidth <= end; i += kVectors * kWidth) body(Cursor<kVectors>{i, kWidth});
+  for (; i < end; i += kWidth)
+    body(Cursor<1>{i, end - i < kWidth ? static_cast<int>(end - i) : kWidth});
 }
 
 }  // namespace fusedopt::cpu::FUSEDOPT_ISA

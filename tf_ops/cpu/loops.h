@@ -2,19 +2,18 @@
 #ifndef FUSEDOPT_TF_OPS_CPU_LOOPS_H_
 #define FUSEDOPT_TF_OPS_CPU_LOOPS_H_
 
-#include "tf_ops/core/catalog.h"
 #include "tf_ops/core/formats.h"
-#include "tf_ops/core/norms.h"
-#include "tf_ops/core/sparse.h"
-#include "tf_ops/core/tiling.h"
+#include "tf_ops/core/norms/norms.h"
+#include "tf_ops/core/step/scalar_inputs.h"
+#include "tf_ops/core/step/sparse.h"
+#include "tf_ops/core/step/tiling.h"
 
 namespace fusedopt::cpu {
 
 inline constexpr int64_t kTileSize = 1 << 16;
 
 struct Loops {
-  void (*update)(const Scalars&, const Tile* tiles, int count);  // All of one tensor.
-  // Null for a rule without norms.
+  void (*update)(const Scalars&, Format, const Tile* tiles, int count);  // All of one tensor.
   SquareSums (*measure)(const Scalars&, const Tile&);
 };
 
@@ -24,7 +23,7 @@ inline constexpr int kColumnBlock = 1024;
 
 // One instruction set's loops.
 struct LoopTable {
-  Loops pairings[kPairingCount];
+  Loops (*const* of_rule)(Format);  // In the order of Rules().
   // By the dtype read. Each does units [begin, end).
   void (*norms[kFloatCount])(const Pass&, double order, int64_t begin, int64_t end);
   // By dtype. Each writes rows [begin, end) of both outputs.

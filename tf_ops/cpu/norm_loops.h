@@ -1,8 +1,8 @@
-// Part of one pass of core/norms.h.
+// Part of one pass of core/norms/norms.h.
 #ifndef FUSEDOPT_TF_OPS_CPU_NORM_LOOPS_H_
 #define FUSEDOPT_TF_OPS_CPU_NORM_LOOPS_H_
 
-#include "tf_ops/core/norms.h"
+#include "tf_ops/core/norms/norms.h"
 #include "tf_ops/cpu/lanes.h"
 #include "tf_ops/cpu/loops.h"
 #include "tf_ops/cpu/reduce.h"

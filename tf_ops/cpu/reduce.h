@@ -1,9 +1,9 @@
-// Reduces runs of neighbouring elements, in the order that core/tiling.h lays down.
+// Reduces runs of neighbouring elements, in the order that core/step/tiling.h lays down.
 #ifndef FUSEDOPT_TF_OPS_CPU_REDUCE_H_
 #define FUSEDOPT_TF_OPS_CPU_REDUCE_H_
 
-#include "tf_ops/core/reducers.h"
-#include "tf_ops/core/tiling.h"
+#include "tf_ops/core/norms/reducers.h"
+#include "tf_ops/core/step/tiling.h"
 #include "tf_ops/cpu/lanes.h"
 
 namespace fusedopt::cpu::FUSEDOPT_ISA {
@@ -11,8 +11,8 @@ namespace {
 
 constexpr int kDoubles = kWidth<double>;
 
-double LaneOf(Doubles x, int lane) { return x[lane]; }
-Scaled<double> LaneOf(Scaled<Doubles> x, int lane) { return {x.scale[lane], x.sum[lane]}; }
+inline double LaneOf(Doubles x, int lane) { return x[lane]; }
+inline Scaled<double> LaneOf(Scaled<Doubles> x, int lane) { return {x.scale[lane], x.sum[lane]}; }
 
 // Adds each lane to its own partial result, of which floats take two vectors.
 template <typename Reducer, typename Wide>
@@ -25,7 +25,7 @@ void Add(const Reducer& reducer, Floats x, Wide* partials) {
   Add(reducer, HighHalf(x), partials + 1);
 }
 // A float32's square is exact in double, so fusing changes no bit.
-void Add(const Squares&, Floats x, Doubles* sums) {
+inline void Add(const Squares&, Floats x, Doubles* sums) {
   sums[0] = AddExactSquare(sums[0], LowHalf(x));
   sums[1] = AddExactSquare(sums[1], HighHalf(x));
 }

@@ -23,6 +23,13 @@ inline constexpr int kVectorBytes = 32;
 inline constexpr int kVectorBytes = 16;
 #endif
 
+// Few processors still have only SSE2.
+#if defined(__AVX2__) || defined(__aarch64__)
+inline constexpr bool kIsCurrentInstructionSet = true;
+#else
+inline constexpr bool kIsCurrentInstructionSet = false;
+#endif
+
 // A C-style cast between two of these that have the same size keeps the bits.
 typedef float Floats __attribute__((vector_size(kVectorBytes)));
 typedef double Doubles __attribute__((vector_size(kVectorBytes)));

@@ -7,8 +7,8 @@
 #include <new>
 #include <thread>
 
-#include "tf_ops/core/reducers.h"
-#include "tf_ops/core/tiling.h"
+#include "tf_ops/core/norms/reducers.h"
+#include "tf_ops/core/step/tiling.h"
 #include "tf_ops/cpu/tensor_work.h"
 
 namespace fusedopt::cpu {
@@ -24,16 +24,17 @@ struct Progress {
 
 class Queue {
  public:
-  Queue(const Step& step, const Loops& loops, void* scratch)
+  Queue(const Step& step, Loops loops, void* scratch)
       : step_(step),
         inputs_(step.Inputs()),
         loops_(loops),
+        has_norms_(step.descriptor().Is(kNeedsNorms)),
         progress_(static_cast<Progress*>(scratch)),
         tile_sums_(reinterpret_cast<SquareSums*>(progress_ + step.var.size)) {
     for (int64_t i = 0; i < step.var.size; ++i) {
       const int64_t tiles = TensorWork(step, i).Parts(), first = task_count_;
       // A lone tile is measured and updated by one task.
-      task_count_ += loops.measure && tiles > 1 ? 2 * tiles : tiles;
+      task_count_ += has_norms_ && tiles > 1 ? 2 * tiles : tiles;
       new (progress_ + i) Progress{first, task_count_, {tiles}, {false}, {}};
     }
   }
@@ -52,7 +53,7 @@ class Queue {
     Scalars scalars = inputs_.At(step_.Position(tensor));
     const int64_t from_first = task - progress.first_task, from_last = progress.end_task - 1 - task;
     const TensorWork work(step_, tensor);
-    if (!loops_.measure) return work.Update(loops_, scalars, from_first);
+    if (!has_norms_) return work.Update(loops_, scalars, from_first);
 
     const int64_t tiles = work.Parts();
     if (from_first < tiles) {
@@ -74,7 +75,8 @@ class Queue {
 
   const Step& step_;
   const ScalarInputs inputs_;
-  const Loops& loops_;
+  const Loops loops_;
+  const bool has_norms_;
   Progress* const progress_;     // By tensor.
   SquareSums* const tile_sums_;  // By task.
   int64_t task_count_ = 0;
@@ -95,7 +97,7 @@ void RunStep(const Step& step, const LoopTable& table, const Threads& threads, v
   const bool skipped = step.Inputs().Skipped();
   if (step.applied) *step.applied = !skipped;
   if (skipped) return;
-  Queue queue(step, table.pairings[step.PairingIndex()], scratch);
+  Queue queue(step, table.of_rule[step.rule](step.format), scratch);
   int64_t elements = 0;
   for (int64_t i = 0; i < step.var.size; ++i) elements += TensorWork(step, i).Elements();
   threads.Share(elements, [&queue] { queue.Drain(); });

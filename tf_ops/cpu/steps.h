@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "tf_ops/core/step.h"
+#include "tf_ops/core/step/step.h"
 #include "tf_ops/cpu/loops.h"
 #include "tf_ops/cpu/threads.h"
 

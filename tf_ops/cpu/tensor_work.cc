@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "tf_ops/core/reducers.h"
+#include "tf_ops/core/norms/reducers.h"
 
 namespace fusedopt::cpu {
 namespace {
@@ -25,7 +25,7 @@ TensorWork::TensorWork(const Step& step, int64_t tensor)
     : whole_(step.Whole(tensor)),
       rows_(step.RowsOf(tensor)),
       format_(step.format),
-      lazy_(step.lazy && rows_.width) {}
+      lazy_(step.options[kLazy] && rows_.width) {}
 
 int64_t TensorWork::Parts() const {
   return lazy_ ? TileCount(rows_.count, TileCount(kTileSize, rows_.width))
@@ -71,7 +71,7 @@ SquareSums TensorWork::Measure(const Loops& loops, const Scalars& scalars, int64
 }
 
 void TensorWork::Update(const Loops& loops, const Scalars& scalars, int64_t part) const {
-  const auto update = [&](const Tile& tile) { loops.update(scalars, &tile, 1); };
+  const auto update = [&](const Tile& tile) { loops.update(scalars, format_, &tile, 1); };
   if (!rows_.width) return update(whole_.Piece(part, kTileSize));
   lazy_ ? UpdateRows(loops, scalars, part) : InDensePieces(part, update);
 }
@@ -90,7 +90,7 @@ void TensorWork::UpdateRows(const Loops& loops, const Scalars& scalars, int64_t 
       Prefetch(row.weight, format_.weight, row);
       for (const void* slot : row.slots) Prefetch(slot, format_.slot, row);
     }
-    loops.update(scalars, tiles, count);
+    loops.update(scalars, format_, tiles, count);
   }
 }
 

@@ -1,40 +1,45 @@
 load("//tf_ops/bazel:nvcc.bzl", "cuda_library")
+load("//tf_ops/core/rules:catalog.bzl", "CATALOG_FLAG", "RULES", "flags_of")
 
 _KERNELS = glob(["*.cuh"])
 
+_UNITS = {"engine": (["engine.cu"], [repr(CATALOG_FLAG)])} | {
+    rule: (["rule_launches.cu", "//tf_ops/core/rules:%s.h" % rule], flags_of(rule))
+    for rule in RULES
+}
+
+_USERS = [
+    "//tf_ops/kernels:__pkg__",
+    "//tf_ops/xla:__pkg__",
+]
+
 cuda_library(
     name = "cuda",
-    src = "engine.cu",
     hdrs = ["engine.h"],
-    includes = _KERNELS + ["//tf_ops/core:headers"],
+    includes = _KERNELS + ["//tf_ops/core:header_files"],
     options = "nvcc.options",
-    visibility = [
-        "//tf_ops/kernels:__pkg__",
-        "//tf_ops/xla:__pkg__",
-    ],
+    units = _UNITS,
+    visibility = _USERS,
     deps = ["//tf_ops/core"],
 )
 
 # The same source, for the host. It needs no CUDA.
-cc_library(
-    name = "emulated",
+[cc_library(
+    name = "emulated" if unit == "engine" else "emulated_" + unit,
     testonly = True,
-    srcs = ["engine.cu"],
+    srcs = files,
     hdrs = ["engine.h"],
     copts = [
         "-xc++",
         "-Wno-unknown-pragmas",
-    ],
+    ] + flags,
     textual_hdrs = _KERNELS,
-    visibility = [
-        "//tf_ops/kernels:__pkg__",
-        "//tf_ops/xla:__pkg__",
-    ],
+    visibility = _USERS,
     deps = [
         "//tf_ops/core",
         "//tf_ops/cuda/emulator",
-    ],
-)
+    ] + ["emulated_" + rule for rule in RULES if unit == "engine"],
+) for unit, (files, flags) in _UNITS.items()]
 
 [cc_test(
     name = name,

@@ -5,11 +5,9 @@
 
 #include <cuda_runtime.h>
 
-#include <atomic>
 #include <cstdint>
-#include <new>
 
-#include "tf_ops/core/scalar_inputs.h"
+#include "tf_ops/core/step/scalar_inputs.h"
 
 namespace fusedopt::cuda {
 
@@ -19,24 +17,6 @@ struct Alarm {
   const char *name, *range;
   double value;
 };
-
-static std::atomic<Alarm*> made_alarm;
-
-// One for the process, which every GPU can reach at its host address. Null if CUDA gives none.
-static Alarm* TheAlarm() {
-  static Alarm* const alarm = [] {
-    // The first step may be one that is being recorded into a graph, where only this mode
-    // allocates.
-    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-    cudaThreadExchangeStreamCaptureMode(&mode);
-    void* memory = nullptr;
-    const cudaError_t error =
-        cudaHostAlloc(&memory, sizeof(Alarm), cudaHostAllocPortable | cudaHostAllocMapped);
-    cudaThreadExchangeStreamCaptureMode(&mode);
-    return made_alarm = error == cudaSuccess ? new (memory) Alarm{} : nullptr;
-  }();
-  return alarm;
-}
 
 __device__ inline void Raise(volatile Alarm& alarm, const ScalarInputs& inputs) {
   if (alarm.is_raised) return;
@@ -48,7 +28,6 @@ __device__ inline void Raise(volatile Alarm& alarm, const ScalarInputs& inputs) 
     alarm.range = input.range.text;
     alarm.value = input.At(position);
   };
-  for (const ScalarInput& input : inputs.extras) note(input);
   for (const ScalarInput& input : inputs.hyperparameters) note(input);
   __threadfence_system();
   alarm.is_raised = 1;

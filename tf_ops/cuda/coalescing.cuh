@@ -8,8 +8,8 @@
 #include <cstdint>
 #include <utility>
 
-#include "tf_ops/core/sparse.h"
-#include "tf_ops/core/tiling.h"
+#include "tf_ops/core/step/sparse.h"
+#include "tf_ops/core/step/tiling.h"
 #include "tf_ops/cuda/launcher.cuh"
 #include "tf_ops/cuda/packs.cuh"
 

@@ -1,20 +1,47 @@
 #include <cuda_runtime.h>
 
+#include <atomic>
+#include <new>
 #include <string>
 
+#include "tf_ops/core/catalog.h"
 #include "tf_ops/core/text.h"
 #include "tf_ops/cuda/alarm.cuh"
 #include "tf_ops/cuda/coalescing.cuh"
 #include "tf_ops/cuda/engine.h"
 #include "tf_ops/cuda/launcher.cuh"
 #include "tf_ops/cuda/norms.cuh"
-#include "tf_ops/cuda/steps.cuh"
+#include "tf_ops/cuda/rule_launches.cuh"
 #include "tf_ops/cuda/zeroing.cuh"
 
 namespace fusedopt::cuda {
 namespace {
 
 __global__ void Idle(int) {}
+
+std::atomic<Alarm*> made_alarm;
+
+// One for the process, which every GPU can reach at its host address. Null if CUDA gives none.
+Alarm* TheAlarm() {
+  static Alarm* const alarm = [] {
+    // The first step may be one that is being recorded into a graph, where only this mode
+    // allocates.
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    cudaThreadExchangeStreamCaptureMode(&mode);
+    void* memory = nullptr;
+    const cudaError_t error =
+        cudaHostAlloc(&memory, sizeof(Alarm), cudaHostAllocPortable | cudaHostAllocMapped);
+    cudaThreadExchangeStreamCaptureMode(&mode);
+    return made_alarm = error == cudaSuccess ? new (memory) Alarm{} : nullptr;
+  }();
+  return alarm;
+}
+
+RuleLaunches LaunchesFor(const Step& step) {
+#define FUSEDOPT_EACH(name) LaunchesOf<name::Rule>,
+  RuleLaunches (*const of_rule[])(Format) = {FUSEDOPT_RULES};
+  return of_rule[step.rule](step.format);
+}
 
 Fault ToFault(cudaError_t error) {
   if (error == cudaSuccess) return {};
@@ -32,8 +59,7 @@ Fault ToFault(cudaError_t error) {
 }  // namespace
 
 int64_t ScratchBytes(const Job& job) {
-  if (const auto* step = std::get_if<Step>(&job))
-    return StepFunctionsOf(*step).scratch_bytes(*step);
+  if (const auto* step = std::get_if<Step>(&job)) return LaunchesFor(*step).scratch_bytes(*step);
   if (const auto* norms = std::get_if<Norms>(&job)) return norms->ScratchBytes();
   if (const auto* rows = std::get_if<Coalescing>(&job)) return CoalescingScratchBytes(*rows);
   return 0;
@@ -42,7 +68,7 @@ int64_t ScratchBytes(const Job& job) {
 Fault Run(const Job& job, void* stream, void* scratch) {
   Launcher launcher(stream);
   if (const auto* step = std::get_if<Step>(&job))
-    StepFunctionsOf(*step).run(*step, scratch, launcher);
+    LaunchesFor(*step).run(*step, scratch, TheAlarm(), launcher);
   if (const auto* norms = std::get_if<Norms>(&job)) LaunchNorms(*norms, scratch, launcher);
   if (const auto* zeroing = std::get_if<Zeroing>(&job)) LaunchZeroing(*zeroing, launcher);
   if (const auto* rows = std::get_if<Coalescing>(&job)) LaunchCoalescing(*rows, scratch, launcher);

@@ -9,7 +9,7 @@
 #include <cstring>
 #include <vector>
 
-#include "tf_ops/core/validate.h"
+#include "tf_ops/core/step/validate.h"
 #include "tf_ops/cpu/engine.h"
 #include "tf_ops/cpu/instruction_set.h"
 #include "tf_ops/cuda/device_memory.h"
@@ -18,6 +18,8 @@
 
 namespace fusedopt::testing {
 namespace {
+
+const int kAdam = RuleCalled("adam"), kLars = RuleCalled("lars");
 
 struct OneThread : cpu::Threads {
   int Count() const override { return 1; }
@@ -75,15 +77,15 @@ void ExpectSameAsCpu(const RandomStep& random, bool misalign = false, int steps 
 
 double* ValuesOf(Span<Buffer> input) { return static_cast<double*>(input[0].data); }
 
-void TestEveryPairingOnOddEmptyAndMisalignedTensors() {
+void TestEveryRuleAndFormatOnOddEmptyAndMisalignedTensors() {
   const std::vector<int64_t> sizes = {0,  1,   2,   3,   4,    5,    7,    8,    9,    0,     31,
                                       33, 511, 512, 513, 1031, 4095, 4096, 4097, 8200, 12283, 0};
-  for (const StepOp* op : kStepOps) {
+  for (int rule = 0; rule < Rules().size; ++rule) {
     for (const Format& format : kFormats) {
       for (int variant = 0; variant < kVariants; ++variant) {
-        ExpectSameAsCpu(RandomStep(*op, format, variant, sizes), /*misalign=*/false, /*steps=*/2);
+        ExpectSameAsCpu(RandomStep(rule, format, variant, sizes), /*misalign=*/false, /*steps=*/2);
       }
-      ExpectSameAsCpu(RandomStep(*op, format, 1, sizes), /*misalign=*/true);
+      ExpectSameAsCpu(RandomStep(rule, format, 1, sizes), /*misalign=*/true);
     }
   }
 }
@@ -91,7 +93,7 @@ void TestEveryPairingOnOddEmptyAndMisalignedTensors() {
 // In float64 a norm's last bit reaches the weights, so any other order of addition shows.
 void TestNormsOfManyTilesAreAddedInTheSameOrder() {
   for (const Format& format : {kFormats[0], kFormats[1]}) {
-    ExpectSameAsCpu(RandomStep(kApplyLars, format, 0, {65536 + 1, 5 * 65536 - 9, 1'200'003}));
+    ExpectSameAsCpu(RandomStep(kLars, format, 0, {65536 + 1, 5 * 65536 - 9, 1'200'003}));
   }
 }
 
@@ -102,8 +104,8 @@ void TestListsLongerThanOneLaunch(const std::vector<int>& counts) {
     // Empty tensors take no place in a launch, and here they are all that is left for the last.
     sizes.insert(sizes.begin() + 100, 0);
     sizes.push_back(0);
-    ExpectSameAsCpu(RandomStep(kFusedAdamW, kFormats[0], 0, sizes));
-    ExpectSameAsCpu(RandomStep(kApplyLars, kFormats[1], 0, sizes));
+    ExpectSameAsCpu(RandomStep(kAdam, kFormats[0], 0, sizes));
+    ExpectSameAsCpu(RandomStep(kLars, kFormats[1], 0, sizes));
   }
 }
 
@@ -114,25 +116,25 @@ void TestInputsOfEveryTypeAndLength() {
   const Buffer uniform = {&half, DType::kFloat64, {}, 1}, flag = {&found_inf, DType::kBool, {}, 1};
   const Buffer step_input = {steps, DType::kInt64, {&three, 1}, 3};
   const Buffer adapt_input = {adapt, DType::kBool, {&three, 1}, 3};
-  for (const StepOp* op : {&kFusedAdamW, &kApplyAdam, &kApplyLars}) {
+  for (const int rule : {kAdam, kLars}) {
     for (const bool per_tensor : {false, true}) {
-      RandomStep random(*op, kFormats[0], 0, {5000, 9});
+      RandomStep random(rule, kFormats[0], 0, {5000, 9});
       Step& step = random.step;
       for (Span<Buffer>& input : step.hyperparameters) {
         if (!input.empty()) input.data = &uniform;
       }
-      step.extras[kGradScale] = {};
-      step.found_inf = {&flag, 1};
+      step.hyperparameters[kGradScale] = {};
+      step.hyperparameters[kFoundInf] = {&flag, 1};
       step.positions = {positions, 2};
-      if (op == &kApplyLars) {
-        step.hyperparameters[Lars::kStep] = {};
-        if (per_tensor) step.hyperparameters[Lars::kAdapt] = {&adapt_input, 1};
+      if (rule == kLars) {
+        step.hyperparameters[kStep] = {};
+        if (per_tensor) InputCalled("adapt", step) = {&adapt_input, 1};
       } else if (per_tensor) {
-        step.hyperparameters[Adam::kStep] = {&step_input, 1};
+        step.hyperparameters[kStep] = {&step_input, 1};
       } else {
-        step.hyperparameters[Adam::kStep] = {};
-        step.hyperparameters[Adam::kBeta1Power] = {&uniform, 1};
-        step.hyperparameters[Adam::kBeta2Power] = {&uniform, 1};
+        step.hyperparameters[kStep] = {};
+        InputCalled("beta1_power", step) = {&uniform, 1};
+        InputCalled("beta2_power", step) = {&uniform, 1};
       }
       ExpectSameAsCpu(random);
     }
@@ -140,14 +142,14 @@ void TestInputsOfEveryTypeAndLength() {
 }
 
 void TestInfinitiesAndNansSpreadAsOnTheCpu() {
-  for (const StepOp* op : kStepOps) {
+  for (int rule = 0; rule < Rules().size; ++rule) {
     for (const Format& format : kFormats) {
-      const RandomStep random(*op, format, 1, {100, 100, 100});
+      const RandomStep random(rule, format, 1, {100, 100, 100});
       const int bytes = BytesOf(format.weight);
       std::memset(static_cast<uint8_t*>(random.step.grad[0].data) + 9 * bytes, 0xff, bytes);
-      if (op != &kLars) {
-        ValuesOf(random.step.extras[kGradScale])[1] = 1e-37;
-        ValuesOf(random.step.extras[kClipFactor])[2] = NAN;
+      if (!Rules()[rule]->Is(kStateless)) {
+        ValuesOf(random.step.hyperparameters[kGradScale])[1] = 1e-37;
+        ValuesOf(random.step.hyperparameters[kClipFactor])[2] = NAN;
       }
       ExpectSameAsCpu(random, /*misalign=*/false, /*steps=*/2);
     }
@@ -158,18 +160,21 @@ void TestInfinitiesAndNansSpreadAsOnTheCpu() {
 void TestABadValueOrFoundInfChangesNothing() {
   static bool found = true;
   const Buffer found_inf = {&found, DType::kBool, {}, 1};
-  for (const StepOp* op : {&kFusedAdamW, &kApplyLars}) {
+  for (const int rule : {kAdam, kLars}) {
     for (int k = Step::kFirstScalar; k < Step::kListCount; ++k) {
       std::vector<int64_t> sizes(k == Step::kFirstScalar ? 300 : 2, 1);
-      RandomStep random(*op, kFormats[0], 1, sizes);
+      RandomStep random(rule, kFormats[0], 1, sizes);
       Span<Buffer>& input = random.step.List(k);
-      if (&input == &random.step.found_inf) {
+      if (&input == &random.step.hyperparameters[kFoundInf]) {
         input = {&found_inf, 1};
       } else if (input.empty()) {
         continue;
       } else {
         const double kBad[] = {-1, NAN, INFINITY};
-        ValuesOf(input)[sizes.size() - 1] = kBad[k > Step::kFirstExtra ? 0 : k % 3];
+        ValuesOf(input)[sizes.size() - 1] =
+            kBad[k == Step::kFirstScalar + kClipFactor || k == Step::kFirstScalar + kClipValue
+                     ? 0
+                     : k % 3];
       }
       DeviceStep device(random.step, /*misalign=*/false);
       Expect(!device.Run(), "a skipped step was said to be applied");
@@ -179,8 +184,8 @@ void TestABadValueOrFoundInfChangesNothing() {
 }
 
 void TestABadValueMakesEveryOutputNan() {
-  const RandomStep random(kLars, kFormats[0], 0, {5000, 3});
-  ValuesOf(random.step.hyperparameters[0])[1] = -1;
+  const RandomStep random(RuleCalled("lars_gradient"), kFormats[0], 0, {5000, 3});
+  ValuesOf(random.step.hyperparameters[kWeightDecay])[1] = -1;
   DeviceStep device(random.step, /*misalign=*/false);
   device.Run();
   for (const Buffer& output : random.step.slots[0]) std::memset(output.data, 0xff, output.Bytes());
@@ -237,14 +242,17 @@ void TestALongListIsMeasuredAndZeroed() {
 }
 
 void TestSparseGradients() {
-  for (const StepOp* op : {&kFusedAdamW, &kApplyAdam, &kApplyLars}) {
+  for (int rule = 0; rule < Rules().size; ++rule) {
+    if (Rules()[rule]->Is(kStateless)) continue;
     for (const int64_t width : {1, 7, 64, 5000}) {
-      const Format format = kFormats[width == 7 ? 5 : width == 64];
+      const Format format = kFormats[width == 7 ? 5 : width == 1 ? 4 : width == 64];
       const int64_t rows = 9000 / width + 5;
-      RandomStep random(*op, format, width == 7 ? 2 : 0,
-                        {rows * width, 0, width, 2 * width, 4 * width});
-      random.MakeSparse(width, /*lazy=*/op == &kApplyAdam);
-      ExpectSameAsCpu(random, /*misalign=*/width == 64);
+      for (const bool lazy : {false, true}) {
+        RandomStep random(rule, format, width == 7 ? 2 : 0,
+                          {rows * width, 0, width, 2 * width, 4 * width});
+        random.MakeSparse(width, lazy);
+        ExpectSameAsCpu(random, /*misalign=*/width == 64);
+      }
     }
   }
 }
@@ -252,7 +260,7 @@ void TestSparseGradients() {
 // Nothing on the host has seen them. A sanitizer is what fails this.
 void TestWildIndicesStayInBounds() {
   for (const bool lazy : {false, true}) {
-    RandomStep random(kFusedAdamW, kFormats[0], 0, {900 * 9});
+    RandomStep random(kAdam, kFormats[0], 0, {900 * 9});
     random.MakeSparse(9, lazy);
     auto* const indices = static_cast<int64_t*>(random.step.indices[0].data);
     const int64_t wild[] = {-1, 900, INT64_MAX, INT64_MIN, 1 << 30};
@@ -325,7 +333,7 @@ void TestCopy() {
 int main(int argc, char**) {
   using namespace fusedopt::testing;
   Check(cudaStreamCreate(&stream));
-  TestEveryPairingOnOddEmptyAndMisalignedTensors();
+  TestEveryRuleAndFormatOnOddEmptyAndMisalignedTensors();
   TestNormsOfManyTilesAreAddedInTheSameOrder();
   TestListsLongerThanOneLaunch(argc > 1 ? std::vector{257} : std::vector{256, 257, 600});
   TestInputsOfEveryTypeAndLength();

@@ -15,6 +15,8 @@ using emulator::controls;
 using testing::Expect;
 using testing::RandomStep;
 
+const int kAdam = testing::RuleCalled("adam"), kLars = testing::RuleCalled("lars");
+
 Fault RunAfresh(const Step& step, void* stream = nullptr) {
   controls.calls.clear();
   std::vector<uint64_t> scratch(ScratchBytes(step) / 8 + 1);
@@ -25,8 +27,8 @@ void TestEachPassIsOneLaunchFor256TensorsOnTheCallersStream() {
   cudaStream_t stream;
   cudaStreamCreate(&stream);
   for (const auto& [tensors, batches] : {std::pair{0, 0}, {1, 1}, {256, 1}, {513, 3}}) {
-    for (const auto& [op, passes] : {std::pair{&kFusedAdamW, 1}, {&kApplyLars, 3}}) {
-      const RandomStep random(*op, kFormats[0], 0, std::vector<int64_t>(tensors, 1));
+    for (const auto& [rule, passes] : {std::pair{kAdam, 1}, {kLars, 3}}) {
+      const RandomStep random(rule, kFormats[0], 0, std::vector<int64_t>(tensors, 1));
       testing::ExpectNoFault(RunAfresh(random.step, stream));
       Expect(controls.calls == std::vector(1 + batches * passes, stream),
              random.Name() + ": launches for " + std::to_string(tensors) + " tensors");
@@ -35,11 +37,12 @@ void TestEachPassIsOneLaunchFor256TensorsOnTheCallersStream() {
 }
 
 void TestAnErrorIsReturnedAndEndsTheStep() {
-  const RandomStep random(kApplyLars, kFormats[0], 0, {10});
+  const RandomStep random(kLars, kFormats[0], 0, {10});
   const uint64_t before = random.WrittenDigest();
   for (size_t call = 0; call < 4; ++call) {
     controls = {{}, call, cudaErrorInvalidConfiguration};
-    Expect(RunAfresh(random.step) == "cudaErrorInvalidConfiguration: emulated.", "lost an error");
+    Expect(RunAfresh(random.step) == "cudaErrorInvalidConfiguration: emulated.",
+           "dropped an error");
     Expect(controls.calls.size() == call + 1, "launched after an error");
   }
   Expect(random.WrittenDigest() == before, "wrote after an error");
@@ -51,14 +54,14 @@ void TestAnErrorIsReturnedAndEndsTheStep() {
 }
 
 void TestABadValueIsReportedOnceAndAnOverflowIsNot() {
-  RandomStep random(kFusedAdamW, kFormats[0], 0, {10});
+  RandomStep random(kAdam, kFormats[0], 0, {10});
   testing::ExpectNoFault(RunAfresh(random.step));
   Expect(!TakeSkipReason(), "a good step is reported");
   double rate = -2;
   bool overflowed = false;
   const Buffer inputs[] = {{&rate, DType::kFloat64, {}, 1}, {&overflowed, DType::kBool, {}, 1}};
-  random.step.hyperparameters[Adam::kLr] = {&inputs[0], 1};
-  random.step.found_inf = {&inputs[1], 1};
+  random.step.hyperparameters[kLr] = {&inputs[0], 1};
+  random.step.hyperparameters[kFoundInf] = {&inputs[1], 1};
   testing::ExpectNoFault(RunAfresh(random.step));
   Expect(TakeSkipReason() == "lr was -2, but must be finite and at least 0.", "the wrong reason");
   Expect(!TakeSkipReason(), "a step is reported twice");
@@ -70,7 +73,7 @@ void TestABadValueIsReportedOnceAndAnOverflowIsNot() {
 // Only the last blocks run, so only a few of these pages ever exist.
 void TestOffsetsPast32Bits() {
   const int64_t size = (int64_t{1} << 32) + 4096 + 3;
-  RandomStep random(kFusedAdamW, kFormats[0], 0, {4096 + 3});
+  RandomStep random(kAdam, kFormats[0], 0, {4096 + 3});
   Step large = random.step;
   Buffer buffers[4];
   Span<Buffer>* const lists[] = {&large.var, &large.grad, &large.slots[0], &large.slots[1]};

@@ -1,4 +1,4 @@
-// The kernels that run the passes of core/norms.h.
+// The kernels that run the passes of core/norms/norms.h.
 #ifndef FUSEDOPT_TF_OPS_CUDA_NORMS_CUH_
 #define FUSEDOPT_TF_OPS_CUDA_NORMS_CUH_
 
@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "tf_ops/core/norms.h"
+#include "tf_ops/core/norms/norms.h"
 #include "tf_ops/cuda/batch.cuh"
 #include "tf_ops/cuda/launcher.cuh"
 #include "tf_ops/cuda/reduce.cuh"

@@ -8,8 +8,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "tf_ops/core/formats.h"
-#include "tf_ops/core/rounding.h"
+#include "tf_ops/core/bundle.h"
+#include "tf_ops/core/codecs/rounding.h"
 
 namespace fusedopt::cuda {
 
@@ -45,10 +45,6 @@ __device__ T Round(RealOf<T> x) {
   }
 }
 
-__device__ inline float Master(float weight, float remainder) {
-  return __uint_as_float(MasterOf(__float_as_uint(weight), __float_as_uint(remainder)));
-}
-
 // Elements [index, index + kCount) of a stream: one from any address, or whole aligned accesses.
 template <typename T, int kCount>
 struct Pack {
@@ -77,14 +73,36 @@ struct Pack {
   }
 
   __device__ RealOf<T> Get(int i) const { return Widen(elements[i]); }
-  __device__ void Set(int i, RealOf<T> value) { elements[i] = Round<T>(value); }
+};
 
-  __device__ void SetDithered(int i, RealOf<T> value, uint32_t nudge) {
-    if constexpr (sizeof(T) == 2) {
-      elements[i] = static_cast<T>(RoundWith<T>(__float_as_uint(value), nudge));
-    } else {
-      elements[i] = value;
-    }
+// Where a Pack lies in each of a tensor's streams: see core/codecs/codecs.h.
+template <int kCount>
+struct Cursor {
+  int64_t index;
+
+  template <typename T>
+  __device__ auto Read(const T* stream) const {
+    Pack<T, kCount> pack;
+    pack.Load(stream, index);
+    return Bundle<RealOf<T>, RealOf<T>, kCount>::Of([&](int i) { return pack.Get(i); });
+  }
+
+  template <typename Lanes, typename T>
+  __device__ void Write(const Lanes& x, T* stream) const {
+    Fill(stream, [&](int i) { return Round<T>(x.of[i]); });
+  }
+
+  template <typename Lanes, typename T, typename Narrow>
+  __device__ void WriteBits(const Lanes& x, T* stream, Narrow narrow) const {
+    Fill(stream, [&](uint32_t i) { return static_cast<T>(narrow(__float_as_uint(x.of[i]), i)); });
+  }
+
+  template <typename T, typename Make>
+  __device__ void Fill(T* stream, Make make) const {
+    Pack<T, kCount> pack;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) pack.elements[i] = make(i);
+    pack.Store(stream, index);
   }
 };
 

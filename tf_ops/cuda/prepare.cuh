@@ -7,8 +7,8 @@
 
 #include <cstdint>
 
-#include "tf_ops/core/formula.h"
-#include "tf_ops/core/scalar_inputs.h"
+#include "tf_ops/core/step/formula.h"
+#include "tf_ops/core/step/scalar_inputs.h"
 #include "tf_ops/cuda/alarm.cuh"
 
 namespace fusedopt::cuda {
@@ -16,17 +16,17 @@ namespace fusedopt::cuda {
 inline constexpr int kPrepareThreads = 256;
 
 // What the later kernels are to do with one tensor.
-template <typename Rule, typename Real>
+template <typename Formula>
 struct Plan {
-  Formula<Rule, Real> formula;
+  Formula formula;
   bool measure;
   bool update;
 };
 
 // One block, so that all its threads can agree whether to skip. Writes `inputs.count` plans.
-template <typename Rule, typename Real>
+template <typename Formula>
 __global__ void __launch_bounds__(kPrepareThreads)
-    Prepare(const __grid_constant__ ScalarInputs inputs, Plan<Rule, Real>* plans, bool* applied,
+    Prepare(const __grid_constant__ ScalarInputs inputs, Plan<Formula>* plans, bool* applied,
             Alarm* alarm) {
   bool skip = inputs.Skipped();
   for (int64_t i = threadIdx.x; i < inputs.count; i += kPrepareThreads) skip |= !inputs.InRange(i);
@@ -34,14 +34,13 @@ __global__ void __launch_bounds__(kPrepareThreads)
   if (skip && alarm && threadIdx.x == 0 && !inputs.Skipped()) Raise(*alarm, inputs);
   if (applied && threadIdx.x == 0) *applied = !skip;
   for (int64_t i = threadIdx.x; i < inputs.count; i += kPrepareThreads) {
-    Plan<Rule, Real> plan = {};
+    Plan<Formula> plan = {};
     if (!skip) {
-      const Scalars scalars = inputs.At(i);
-      plan.formula = Formula<Rule, Real>::For(scalars);
-      if constexpr (Rule::kUsesNorms) plan.measure = Rule::NeedsNorms(scalars);
+      plan.formula = Formula::For(inputs.At(i));
+      if constexpr (Formula::kHasNorms) plan.measure = plan.formula.rule.is_measured;
       plan.update = true;
-    } else if (Rule::kSignature.stateless) {  // An output cannot be left as it was.
-      plan.formula.unscale = std::numeric_limits<Real>::quiet_NaN();
+    } else if (!Formula::kHasState) {  // An output cannot be left as it was.
+      plan.formula.unscale = std::numeric_limits<float>::quiet_NaN();
       plan.update = true;
     }
     plans[i] = plan;

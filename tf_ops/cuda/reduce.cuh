@@ -1,11 +1,11 @@
-// Has one block reduce a tile, in the order that core/tiling.h lays down.
+// Has one block reduce a tile, in the order that core/step/tiling.h lays down.
 #ifndef FUSEDOPT_TF_OPS_CUDA_REDUCE_CUH_
 #define FUSEDOPT_TF_OPS_CUDA_REDUCE_CUH_
 
 #include <cuda_runtime.h>
 
-#include "tf_ops/core/reducers.h"
-#include "tf_ops/core/tiling.h"
+#include "tf_ops/core/norms/reducers.h"
+#include "tf_ops/core/step/tiling.h"
 #include "tf_ops/cuda/batch.cuh"
 #include "tf_ops/cuda/packs.cuh"
 

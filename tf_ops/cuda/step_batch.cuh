@@ -6,8 +6,8 @@
 
 #include <cstdint>
 
-#include "tf_ops/core/sparse.h"
-#include "tf_ops/core/tiling.h"
+#include "tf_ops/core/step/sparse.h"
+#include "tf_ops/core/step/tiling.h"
 #include "tf_ops/cuda/batch.cuh"
 #include "tf_ops/cuda/packs.cuh"
 

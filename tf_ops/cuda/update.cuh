@@ -15,75 +15,35 @@ namespace fusedopt::cuda {
 
 inline constexpr int kUpdateThreads = 256;
 
-template <typename Rule, typename Weight, typename Slot, int kCount>
-__device__ void UpdatePack(const Formula<Rule, RealOf<Weight>>& formula, const Tile& tile,
-                           int64_t index, int64_t grad_index) {
-  constexpr int kRequired = Rule::kSignature.required_slots, kAll = Rule::kSignature.SlotCount();
-  constexpr bool kHasState = !Rule::kSignature.stateless;
-  constexpr bool kMayHaveMaster = kHasState && std::is_same_v<Weight, Bfloat16>;
-  const bool has_master = kMayHaveMaster && tile.remainder, dithers = kHasState && formula.dithers;
-  Pack<Weight, kCount> grads, weights, remainders = {};
-  Pack<Slot, kCount> slots[kAll] = {};
-  Pack<RealOf<Weight>, kCount> averages = {};
-  grads.Load(tile.grad, grad_index);
-  weights.Load(tile.weight, index);
-  for (int k = 0; k < kAll; ++k) {
-    if (kHasState && (k < kRequired || tile.slots[k])) slots[k].Load(tile.slots[k], index);
-  }
-  if (kHasState && tile.average) averages.Load(tile.average, index);
-  if (has_master) remainders.Load(tile.remainder, index);
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    const auto set = [&](auto& pack, int stream, RealOf<Weight> value) {
-      if (!dithers) return pack.Set(i, value);
-      pack.SetDithered(i, value, formula.dither.template Nudge<uint32_t>(stream, index, i));
-    };
-    RealOf<Weight> weight = weights.Get(i), state[kAll];
-    if constexpr (kMayHaveMaster) weight = Master(weight, remainders.Get(i));
-    for (int k = 0; k < kAll; ++k) state[k] = slots[k].Get(i);
-    formula.Update(grads.Get(i), weight, state);
-    set(weights, Dither::kWeight, weight);
-    for (int k = 0; k < kAll; ++k) set(slots[k], k, state[k]);
-    averages.Set(i, formula.Average(averages.Get(i), weight));
-    if constexpr (kMayHaveMaster) {
-      remainders.elements[i] = static_cast<Weight>(__float_as_uint(weight) & 0xffffu);
-      if (has_master)
-        weights.elements[i] = static_cast<Weight>(VisiblePart(__float_as_uint(weight)));
-    }
-  }
-  if (kHasState) weights.Store(tile.weight, index);
-  for (int k = 0; k < kAll; ++k) {
-    if (k < kRequired || tile.slots[k]) slots[k].Store(tile.slots[k], index);
-  }
-  if (kHasState && tile.average) averages.Store(tile.average, index);
-  if (has_master) remainders.Store(tile.remainder, index);
-}
-
-// `plans` are by entry if the rule uses norms, and otherwise by position. If the step is `lazy`, a
+// `plans` are by entry if the rule takes norms, and otherwise by position. If the step is `lazy`, a
 // sparse gradient's blocks are tiles of that gradient, and not of its variable.
-template <typename Rule, typename Weight, typename Slot>
+template <typename Formula, typename Weights, typename Slots>
 __global__ void __launch_bounds__(kUpdateThreads, 1)
-    Update(const __grid_constant__ StepBatch batch, const Plan<Rule, RealOf<Weight>>* plans,
+    Update(const __grid_constant__ StepBatch batch, const Plan<Formula>* plans, Format format,
            bool lazy) {
   const int entry = batch.EntryOf(blockIdx.x);
-  const auto plan = plans[Rule::kUsesNorms ? entry : batch.entries[entry].position];
+  const auto plan = plans[Formula::kHasNorms ? entry : batch.entries[entry].position];
+  const Weights weights{format.weight};
+  const Slots slots{format.slot};
   if (!plan.update) return;
   const Rows& rows = batch.entries[entry].rows;
-  const bool by_rows = Rule::kSignature.may_be_lazy && lazy && rows.width;
+  const bool by_rows = !Formula::kHasNorms && lazy && rows.width;
   Tile tile = batch.entries[entry].whole;
   if (by_rows) {
     tile.end = rows.count * rows.width;
     tile = tile.Piece(blockIdx.x - batch.first_block[entry], kTileSize);
   } else {
-    tile = TileOf<Weight, kUpdateThreads>(batch, entry);
+    const bool is_narrow = std::is_same_v<Weights, AnyCodec> && format.weight != DType::kFloat32;
+    tile = is_narrow ? TileOf<uint16_t, kUpdateThreads>(batch, entry)
+                     : TileOf<typename Weights::Element, kUpdateThreads>(batch, entry);
   }
-  constexpr int kCount = std::max(kWidth<Weight>, kWidth<Slot>);
+  constexpr int kCount = kAccessBytes / std::min(Weights::kLeastBytes, Slots::kLeastBytes);
   const int size = tile.end - tile.begin,
             packed = IsAligned(tile) && !by_rows ? size - size % kCount : 0;
 #pragma unroll 1
   for (int i = threadIdx.x * kCount; i < packed; i += kUpdateThreads * kCount) {
-    UpdatePack<Rule, Weight, Slot, kCount>(plan.formula, tile, tile.begin + i,
-                                           tile.begin + i - tile.grad_origin);
+    const Cursor<kCount> at = {tile.begin + i};
+    plan.formula.Update(weights, slots, tile, at, {at.index - tile.grad_origin});
   }
 #pragma unroll 1
   for (int i = packed + threadIdx.x; i < size; i += kUpdateThreads) {
@@ -94,7 +54,8 @@ __global__ void __launch_bounds__(kUpdateThreads, 1)
         continue;
       index += (row - at) * rows.width;
     }
-    UpdatePack<Rule, Weight, Slot, 1>(plan.formula, tile, index, tile.begin + i - tile.grad_origin);
+    plan.formula.Update(weights, slots, tile, Cursor<1>{index},
+                        {tile.begin + i - tile.grad_origin});
   }
 }
 

@@ -4,7 +4,10 @@ cc_library(
     name = "node",
     srcs = ["node.cc"],
     hdrs = ["node.h"],
-    visibility = ["//tf_ops/xla:__pkg__"],
+    visibility = [
+        "//tf_ops/ops:__pkg__",
+        "//tf_ops/xla:__pkg__",
+    ],
     deps = [
         "//tf_ops/core",
         "@tensorflow",

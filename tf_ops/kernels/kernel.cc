@@ -44,7 +44,9 @@ absl::Status Allocate(tf::OpKernelContext* context, const std::vector<Output>& o
 }  // namespace
 
 Kernel::Kernel(tf::OpKernelConstruction* context, Memory memory)
-    : OpKernel(context), memory_(memory), node_(context, *this) {}
+    : OpKernel(context), memory_(memory) {
+  OP_REQUIRES_OK(context, node_.Read(context->def()));
+}
 
 void Kernel::Compute(tf::OpKernelContext* context) {
   const int variable_count = node_.variable_count();
@@ -53,7 +55,7 @@ void Kernel::Compute(tf::OpKernelContext* context) {
 
   std::vector<const tf::Tensor*> tensors(context->num_inputs());
   for (int i = 0; i < context->num_inputs(); ++i) {
-    tensors[i] = i < variable_count ? &variables.tensor(i) : &context->input(i);
+    tensors[i] = i < variable_count ? &variables.tensor(i) : &context->input(node_.InputAt(i));
   }
   std::vector<int64_t> dimensions;
   std::vector<Buffer> inputs = ToBuffers(tensors, dimensions), outputs;

@@ -27,7 +27,7 @@ class Kernel : public tensorflow::OpKernel {
   absl::Status Unshare(tensorflow::OpKernelContext* context, tensorflow::Tensor& tensor) const;
 
   const Memory memory_;
-  const Node node_;
+  Node node_;
 };
 
 }  // namespace fusedopt

@@ -10,18 +10,19 @@
 
 namespace fusedopt {
 
-// Which op a node is, what its attrs say, and which of its inputs is which. Kernels and the XLA
-// lowering share it.
+// Which op a node is, what its attrs say, and which of its inputs is which. Kernels, shape
+// functions and the XLA lowering share it.
 class Node {
  public:
-  // A failure is left in `context`.
-  Node(tensorflow::OpKernelConstruction* context, const tensorflow::OpKernel& kernel);
-  Node(const Node&) = delete;
+  // Nothing else may be called unless this succeeds.
+  absl::Status Read(const tensorflow::NodeDef& node);
 
-  const Op& op() const { return op_; }
+  const Op& op() const { return *op_; }
   bool check_only() const { return check_only_; }
 
-  // The variables are the first inputs.
+  // Everything here counts inputs in the Interface's order, in which the variables are first. This
+  // gives the place of one among the node's.
+  int InputAt(int input) const { return order_[input]; }
   int variable_count() const { return variable_count_; }
 
   // Such as "m[3]".
@@ -37,9 +38,13 @@ class Node {
   Call CallOn(const std::vector<Buffer>& inputs) const;
 
  private:
-  absl::Status ReadAttrs(tensorflow::OpKernelConstruction* context);
+  using Inputs = std::pair<int, int>;  // The node's, from the first to before the second.
 
-  const Op& op_;
+  absl::Status ReadApply(const tensorflow::NodeDef& node, Inputs state, Inputs scalars,
+                         std::vector<Inputs>& lists);
+
+  const Op* op_ = nullptr;
+  std::vector<int> order_;
   std::vector<int64_t> lengths_, options_, integers_;
   int variable_count_ = 0;
   bool check_only_ = false;

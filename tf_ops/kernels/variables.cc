@@ -14,7 +14,7 @@ absl::Status LockedVariables::Lock(tf::OpKernelContext* context, const Node& nod
   variables_.resize(count);
   std::vector<std::pair<decltype(variables_[0]->mu()), int>> mutexes(count);
   for (int i = 0; i < count; ++i) {
-    const tf::Tensor& handle = context->input(i);
+    const tf::Tensor& handle = context->input(node.InputAt(i));
     if (handle.NumElements() != 1) {
       return node.Error(absl::StatusCode::kInvalidArgument,
                         absl::StrCat(node.NameOf(i), " holds ", handle.NumElements(),

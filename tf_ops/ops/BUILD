@@ -10,9 +10,6 @@ cc_library(
     ],
     local_defines = ['FUSEDOPT_TENSORFLOW_VERSION=\\"%s\\"' % VERSION],
     visibility = ["//:__pkg__"],
-    deps = [
-        "//tf_ops/core",
-        "@tensorflow",
-    ],
+    deps = ["//tf_ops/kernels:node"],
     alwayslink = True,
 )

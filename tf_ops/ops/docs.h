@@ -14,26 +14,39 @@ positions: If the caller split a longer list, each tensor's index in it. Errors 
 inline const std::string kCheckOnly = R"(
 check_only: Whether to validate everything and write nothing.)";
 
-inline const std::string kStep = R"(
-Each number has shape `[]`, or `[N]` for one value per variable. An optional input is a list that
-is empty when it is not wanted. Bad input changes no variable.
-
+inline const std::string kTensors = R"(
 var: The weights' handles.
-average: Optional. The handles of the weights' moving averages.
-remainder: Optional. The handles of int16 variables that extend bfloat16 weights to float32.
 grad: The gradients, which are never written.
 indices: Optional. For each gradient, its rows as `Fusedopt>Coalesce` sorts them, or a scalar if it
   is dense.
+Tslot: The slots' dtype.
+applied: Whether the step was taken.)" +
+                                    kCheckOnly + kPositions;
+
+inline const std::string kApply = R"(Applies one step of any rule to a list of variables, in place.
+
+`fusedopt.ops.RULES` has each rule's slots, hyperparameters and options. Bad input changes no variable.
+)" + kTensors + R"(
+state: For each of `state_names`, a handle for each variable.
+scalars: For each of `scalar_names`, a tensor of shape `[]`, or `[N]` for one value per variable.
+rule: Its name, such as "adam".
+state_names: Its slots, and optionally "average" and "remainder".
+scalar_names: The hyperparameters that are given, such as "lr".
+options: Those that are on, such as "maximize", and choices, such as "epsilon_mode=torch".)";
+
+inline const std::string kStep = R"(
+Each number has shape `[]`, or `[N]` for one value per variable. An optional input is a list that
+is empty when it is not wanted. Bad input changes no variable.
+)" + kTensors + R"(
+average: Optional. The handles of the weights' moving averages.
+remainder: Optional. The handles of int16 variables that extend bfloat16 weights to float32.
 lr: The learning rate.
 grad_scale: Optional. It divides the gradients.
 clip_factor: Optional. It multiplies the unscaled gradients.
 clip_value: Optional. Each element of theirs is then kept within plus and minus this.
 ema_momentum: Optional. The averages' decay rate.
 seed: Optional. With it, 16-bit results are rounded stochastically. Give each variable its own.
-found_inf: Optional. If it is true, nothing changes.
-Tslot: The slots' dtype.
-applied: Whether the step was taken.)" +
-                                 kCheckOnly + kPositions;
+found_inf: Optional. If it is true, nothing changes.)";
 
 inline const std::string kAdam = kStep + R"(
 m: The first moments' handles.

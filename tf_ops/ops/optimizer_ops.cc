@@ -7,85 +7,90 @@
 
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/shape_inference.h"
-#include "tf_ops/core/catalog.h"
-#include "tf_ops/core/positions.h"
+#include "tf_ops/kernels/node.h"
 #include "tf_ops/ops/docs.h"
 
 namespace fusedopt {
 namespace {
 
-using ::tensorflow::shape_inference::InferenceContext;
-using ::tensorflow::shape_inference::ShapeHandle;
+namespace tf = ::tensorflow;
+using tf::shape_inference::InferenceContext;
 
-// Where tensor `i` stands in the caller's whole list.
-int64_t CallersPosition(InferenceContext* c, int i) {
-  std::vector<int64_t> positions;
-  c->GetAttr("positions", &positions).IgnoreError();
-  return PositionOf(i, SpanOf(positions));
+// Where all shapes are known while the graph is built, it refuses what the kernel would.
+absl::Status Validate(const char* op, InferenceContext* c) {
+  tf::NodeDef definition;
+  definition.set_op(absl::StrCat("Fusedopt>", op));
+  const tf::OpDef* signature;
+  TF_RETURN_IF_ERROR(tf::OpRegistry::Global()->LookUpOpDef(definition.op(), &signature));
+  for (const auto& attr : signature->attr()) {
+    const tf::AttrValue* value = &attr.default_value();
+    if (const tf::AttrValue* given; c->GetAttr(attr.name(), &given).ok()) value = given;
+    tf::AddNodeAttr(attr.name(), *value, &definition);
+  }
+  Node node;
+  tf::DataTypeVector types;
+  TF_RETURN_IF_ERROR(node.Read(definition));
+  TF_RETURN_IF_ERROR(tf::InputTypesForNode(definition, *signature, &types));
+
+  std::vector<std::vector<int64_t>> shapes(c->num_inputs());
+  std::vector<Buffer> inputs;
+  for (int i = 0; i < c->num_inputs(); ++i) {
+    const int at = node.InputAt(i);
+    tf::shape_inference::ShapeAndType input = {c->input(at), types[at]};
+    if (i < node.variable_count()) {
+      const auto* held = c->input_handle_shapes_and_types(at);
+      if (held == nullptr || held->empty() || held->front().dtype == tf::DT_INVALID) return {};
+      input = held->front();
+      TF_RETURN_IF_ERROR(node.CheckDtype(i, input.dtype));
+    }
+    if (!c->FullyDefined(input.shape)) return {};
+    uint64_t size = 1;
+    for (int d = 0; d < c->Rank(input.shape); ++d)
+      size *= shapes[i].emplace_back(c->Value(c->Dim(input.shape, d)));
+    inputs.push_back(
+        {nullptr, ToDType(input.dtype), SpanOf(shapes[i]), static_cast<int64_t>(size)});
+  }
+  return node.Validate(node.CallOn(inputs), Memory::kDevice);
 }
 
-// Unlike Merge, it leaves no claim that the two are equal, by which the graph optimizer would drop
-// a caller's own check that they are.
-bool MayBeEqual(InferenceContext* c, ShapeHandle a, ShapeHandle b) {
-  if (!c->RankKnown(a) || !c->RankKnown(b)) return true;
-  for (int d = 0; d < c->Rank(a) && d < c->Rank(b); ++d) {
-    const int64_t x = c->Value(c->Dim(a, d)), y = c->Value(c->Dim(b, d));
-    if (x >= 0 && y >= 0 && x != y) return false;
-  }
-  return c->Rank(a) == c->Rank(b);
-}
-
-// Refuses, while the graph is built, what known shapes already show to be wrong.
-template <const StepOp& kOp>
-absl::Status CheckShapes(InferenceContext* c) {
-  std::vector<ShapeHandle> grads, indices;
-  TF_RETURN_IF_ERROR(c->input("indices", &indices));
-  TF_RETURN_IF_ERROR(c->input("grad", &grads));
-  // Every op starts with var and its required slots, N handles each.
-  const int n = grads.size();
-  for (int input = 0; input < n * (1 + kOp.signature->required_slots); ++input) {
-    const auto* held = c->input_handle_shapes_and_types(input);
-    if (held == nullptr || held->empty()) continue;
-    const ShapeHandle shape = held->front().shape;
-    const int list = input / n, i = input % n;
-    if (i < static_cast<int>(indices.size()) && c->Rank(indices[i]) != 0) continue;
-    if (!MayBeEqual(c, shape, grads[i])) {
-      const int64_t at = CallersPosition(c, i);
-      return absl::InvalidArgumentError(
-          absl::StrCat(kOp.name, ": grad[", at, "] has shape ", c->DebugString(grads[i]), ", but ",
-                       list == 0 ? "var" : kOp.signature->slots[list - 1], "[", at, "] has shape ",
-                       c->DebugString(shape), "."));
-    }
-  }
-  for (const Hyperparameter& spec : kOp.signature->hyperparameters) {
-    std::vector<ShapeHandle> given;
-    if (spec.name == nullptr || !c->input(spec.name, &given).ok()) continue;
-    if (!given.empty() && c->Rank(given[0]) > 1) {
-      return absl::InvalidArgumentError(absl::StrCat(kOp.name, ": ", spec.name, " has shape ",
-                                                     c->DebugString(given[0]),
-                                                     ", but must have shape [] or [", n, "]."));
-    }
-  }
-  c->set_output(0, c->Scalar());
-  return absl::OkStatus();
+auto StepShapes(const char* op) {
+  return [op](InferenceContext* c) {
+    c->set_output(0, c->Scalar());
+    return Validate(op, c);
+  };
 }
 
 absl::Status LarsShapes(InferenceContext* c) {
-  const int n = c->num_outputs();
-  for (int i = 0; i < n; ++i) {
-    ShapeHandle weight = c->input(i), grad = c->input(n + i), merged;
-    if (!c->Merge(weight, grad, &merged).ok()) {
-      const int64_t at = CallersPosition(c, i);
-      return absl::InvalidArgumentError(absl::StrCat("LARS: grads[", at, "] has shape ",
-                                                     c->DebugString(grad), ", but weights[", at,
-                                                     "] has shape ", c->DebugString(weight), "."));
-    }
-    c->set_output(i, merged);
+  for (int i = 0; i < c->num_outputs(); ++i) {
+    c->set_output(i, c->input(c->FullyDefined(c->input(i)) ? i : c->num_outputs() + i));
   }
-  return absl::OkStatus();
+  return Validate("LARS", c);
 }
 
-// The last inputs, the output and the attrs that every optimizer op has.
+REGISTER_OP("Fusedopt>Apply")
+    .Input("var: N * resource")
+    .Input("state: num_state * resource")
+    .Input("grad: N * T")
+    .Input("indices: num_indices * int64")
+    .Input("scalars: Tscalars")
+    .Output("applied: bool")
+    .Attr("rule: string")
+    .Attr("state_names: list(string)")
+    .Attr("scalar_names: list(string)")
+    .Attr("options: list(string) = []")
+    .Attr("N: int >= 0")
+    .Attr("num_state: int >= 0")
+    .Attr("num_indices: int >= 0")
+    .Attr("T: {float, double, half, bfloat16} = DT_FLOAT")
+    .Attr("Tslot: {float, double, half, bfloat16} = DT_FLOAT")
+    .Attr("Tscalars: list({double, int64, bool}) >= 0")
+    .Attr("check_only: bool = false")
+    .Attr("positions: list(int) = []")
+    .Doc(docs::kApply)
+    .SetIsStateful()
+    .SetShapeFn(StepShapes("Apply"));
+
+// The last inputs, the output and the attrs of the ops that serve one rule each.
 #define FUSEDOPT_STEP_OP(op)                                     \
   Input("grad_scale: num_grad_scale * double")                   \
       .Input("clip_factor: num_clip_factor * double")            \
@@ -108,9 +113,9 @@ absl::Status LarsShapes(InferenceContext* c) {
       .Attr("Tslot: {float, double, half, bfloat16} = DT_FLOAT") \
       .Attr("check_only: bool = false")                          \
       .Attr("positions: list(int) = []")                         \
-      .Doc(docs::op)                                             \
+      .Doc(docs::k##op)                                          \
       .SetIsStateful()                                           \
-      .SetShapeFn(CheckShapes<op>)
+      .SetShapeFn(StepShapes(#op))
 
 REGISTER_OP("Fusedopt>FusedAdamW")
     .Input("var: N * resource")
@@ -133,7 +138,7 @@ REGISTER_OP("Fusedopt>FusedAdamW")
     .Attr("lazy: bool = false")
     .Attr("use_nesterov: bool = false")
     .Attr("epsilon_mode: {'keras', 'torch'} = 'torch'")
-    .FUSEDOPT_STEP_OP(kFusedAdamW);
+    .FUSEDOPT_STEP_OP(FusedAdamW);
 
 REGISTER_OP("Fusedopt>ApplyAdam")
     .Input("var: N * resource")
@@ -160,7 +165,7 @@ REGISTER_OP("Fusedopt>ApplyAdam")
     .Attr("lazy: bool = false")
     .Attr("use_nesterov: bool = false")
     .Attr("epsilon_mode: {'keras', 'torch'} = 'keras'")
-    .FUSEDOPT_STEP_OP(kApplyAdam);
+    .FUSEDOPT_STEP_OP(ApplyAdam);
 
 REGISTER_OP("Fusedopt>ApplyLars")
     .Input("var: N * resource")
@@ -182,7 +187,7 @@ REGISTER_OP("Fusedopt>ApplyLars")
     .Attr("clip_trust: bool = false")
     // Not "variant", which is the name of a dtype.
     .Attr("lars_variant: {'paper', 'optax', 'timm'} = 'paper'")
-    .FUSEDOPT_STEP_OP(kApplyLars);
+    .FUSEDOPT_STEP_OP(ApplyLars);
 
 REGISTER_OP("Fusedopt>LARS")
     .Input("weights: N * T")

@@ -4,7 +4,7 @@
 #include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/shape_inference.h"
-#include "tf_ops/core/norm_ops.h"
+#include "tf_ops/core/norms/norm_ops.h"
 #include "tf_ops/ops/docs.h"
 
 namespace fusedopt {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "tf_ops/core/norms.h"
+#include "tf_ops/core/norms/norms.h"
 
 namespace fusedopt::testing {
 

@@ -2,49 +2,67 @@
 
 #include <algorithm>
 
-#include "tf_ops/core/validate.h"
+#include "tf_ops/core/step/validate.h"
 #include "tf_ops/testing/expect.h"
 
 namespace fusedopt::testing {
 
-RandomStep::RandomStep(const StepOp& op, Format format, int variant,
-                       const std::vector<int64_t>& sizes)
-    : variant_(variant), tensors_(variant) {
-  const Signature& signature = *op.signature;
+int RuleCalled(const std::string& name) {
+  int rule = 0;
+  while (Rules()[rule]->name != name) ++rule;
+  return rule;
+}
+
+Span<Buffer>& InputCalled(const std::string& name, Step& step) {
+  int k = Step::kFirstScalar;
+  while (step.ListName(k) != name) ++k;
+  return step.List(k);
+}
+
+RandomStep::RandomStep(int rule, Format format, int variant, const std::vector<int64_t>& sizes)
+    : step{rule}, variant_(variant), tensors_(variant) {
+  const Descriptor& descriptor = step.descriptor();
   const int64_t count = sizes.size();
-  if (signature.stateless) format.slot = format.weight;
-  step.op = &op;
+  if (descriptor.Is(kStateless)) format.slot = format.weight;
   step.format = format;
   step.grad = tensors_.List(format.weight, sizes);
   step.var = tensors_.List(format.weight, sizes);
-  for (int k = 0; k < signature.SlotCount(); ++k) {
-    if (k >= signature.required_slots && variant % 2 == 0) break;
-    step.slots[k] = tensors_.List(format.slot, sizes, /*is_signed=*/k == 0);
+  for (int k = 0; k < CountOf(descriptor.slots); ++k) {
+    if (descriptor.slots[k].needed_by && variant == 0) continue;
+    // NaNs differ between processors, so no root may be taken of a negative number.
+    const bool is_signed = descriptor.slots[k].name == std::string("momentum");
+    step.slots[k] = tensors_.List(format.slot, sizes, is_signed);
   }
+  const auto may_be_set = [&](const char* name) {
+    return name && (variant > 0 || step.SlotNeededBy(name) < 0);
+  };
   for (int k = 0; k < kMaxOptions; ++k) {
     int choices = 0;
-    for (const char* choice : signature.options[k].choices) choices += choice != nullptr;
-    step.options[k] = (variant + k) % (choices ? choices : 2);
+    for (const char* choice : descriptor.OptionAt(k).choices) choices += choice != nullptr;
+    if (k != kLazy && may_be_set(descriptor.OptionAt(k).name))
+      step.options[k] = (variant + k) % (choices ? choices : 2);
   }
   for (int k = 0; k < kMaxHyperparameters; ++k) {
-    const Hyperparameter& spec = signature.hyperparameters[k];
-    if (spec.name && spec.instead_of < 0) {
-      step.hyperparameters[k] = tensors_.Scalars(count, spec.range.least > 0 ? 1 : 0.001);
-    }
+    const auto& [name, range, need, absent] = descriptor.HyperparameterAt(k);
+    if (!name || (need != Hyperparameter::kRequired && k > kWeightDecay)) continue;
+    step.hyperparameters[k] = tensors_.Scalars(count, !may_be_set(name) ? 0
+                                                      : range.least > 0 ? 1
+                                                                        : 0.001);
   }
-  if (!signature.stateless) {
-    // A smaller one would overflow float16, and NaNs differ between processors.
-    step.extras[kGradScale] = tensors_.Scalars(count, 0.01);
+  if (!descriptor.Is(kStateless)) {
+    // A smaller one would overflow float16.
+    step.hyperparameters[kGradScale] = tensors_.Scalars(count, 0.01);
     for (int k = kGradScale + 1; k < kSeed && variant == 1; ++k) {
-      step.extras[k] = tensors_.Scalars(count, 0.001);
+      step.hyperparameters[k] = tensors_.Scalars(count, 0.001);
     }
     if (variant == 1) step.average = tensors_.List(RealDType(format.weight), sizes);
-    if (variant > 0) step.extras[kSeed] = tensors_.Scalars(count, 1);
+    if (variant > 0) step.hyperparameters[kSeed] = tensors_.Scalars(count, 1);
     if (variant == 2 && format.weight == DType::kBfloat16) {
       const Span<Buffer> bits = tensors_.List(format.weight, sizes);
       std::vector<Buffer> remainders(bits.begin(), bits.end());
       for (Buffer& buffer : remainders) buffer.dtype = DType::kInt16;
       step.remainder = tensors_.Keep(remainders);
+      step.format.has_master = true;
     }
   }
   ExpectNoFault(Validate(step, Memory::kHost));
@@ -65,23 +83,23 @@ void RandomStep::MakeSparse(int64_t width, bool lazy) {
   step.grad = tensors_.List(step.format.weight, sizes);
   for (int k = 0; k <= Step::kGradList; ++k) step.List(k) = tensors_.AsRows(step.List(k), width);
   step.indices = tensors_.Keep(indices);
-  step.lazy = lazy;
+  step.options[kLazy] = lazy && !step.descriptor().Is(kNeedsNorms);
   ExpectNoFault(Validate(step, Memory::kHost));
 }
 
 std::string RandomStep::Name() const {
-  return std::string(step.op->name) + ", format " + std::to_string(IndexOf(step.format)) +
-         ", variant " + std::to_string(variant_);
+  return Text(step.descriptor().name, ", ", step.format.weight, " with ", step.format.slot,
+              ", variant ", variant_);
 }
 
 uint64_t RandomStep::WrittenDigest() const {
-  if (step.op->signature->stateless) return Digest({step.slots[0]});
+  if (step.descriptor().Is(kStateless)) return Digest({step.slots[0]});
   return Digest(
       {step.var, step.slots[0], step.slots[1], step.slots[2], step.average, step.remainder});
 }
 
 uint64_t RandomStep::ReadDigest() const {
-  return Digest({step.grad, step.op->signature->stateless ? step.var : Span<Buffer>()});
+  return Digest({step.grad, step.descriptor().Is(kStateless) ? step.var : Span<Buffer>()});
 }
 
 }  // namespace fusedopt::testing

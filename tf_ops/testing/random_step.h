@@ -6,20 +6,27 @@
 #include <string>
 #include <vector>
 
-#include "tf_ops/core/step.h"
+#include "tf_ops/core/step/step.h"
 #include "tf_ops/testing/random_tensors.h"
 
 namespace fusedopt::testing {
 
 inline constexpr int kVariants = 3;
 
+// A rule's position in Rules().
+int RuleCalled(const std::string& name);
+
+// The step's input of that name.
+Span<Buffer>& InputCalled(const std::string& name, Step& step);
+
 // Scalar inputs have one value for each tensor.
 class RandomStep {
  public:
   // `variant` picks the options, the optional slots and inputs, and the seed.
-  RandomStep(const StepOp& op, Format format, int variant, const std::vector<int64_t>& sizes);
+  RandomStep(int rule, Format format, int variant, const std::vector<int64_t>& sizes);
 
   // Makes most gradients sparse, with repeated rows and padding. `width` divides every size.
+  // It is `lazy` only if the rule may be.
   void MakeSparse(int64_t width, bool lazy);
 
   std::string Name() const;

@@ -40,7 +40,9 @@ std::string Attrs(const Op& op, const Call& call) {
 class Lowering : public tf::XlaOpKernel {
  public:
   Lowering(tf::OpKernelConstruction* context, const Backend& backend)
-      : XlaOpKernel(context), node_(context, *this), backend_(backend) {}
+      : XlaOpKernel(context), backend_(backend) {
+    OP_REQUIRES_OK(context, node_.Read(context->def()));
+  }
 
   void Compile(tf::XlaOpKernelContext* context) override {
     OP_REQUIRES_OK(context, Lower(context));
@@ -57,8 +59,8 @@ class Lowering : public tf::XlaOpKernel {
     Operands operands;
     TF_RETURN_IF_ERROR(ReadVariables(context, operands));
     for (int i = node_.variable_count(); i < context->num_inputs(); ++i) {
-      operands.values.push_back(context->Input(i));
-      operands.types.push_back(context->input_type(i));
+      operands.values.push_back(context->Input(node_.InputAt(i)));
+      operands.types.push_back(context->input_type(node_.InputAt(i)));
     }
     TF_RETURN_IF_ERROR(FindShapes(context->builder(), operands));
 
@@ -84,8 +86,8 @@ class Lowering : public tf::XlaOpKernel {
     TF_RETURN_IF_ERROR(AddOutputsAndScratch(call, shapes));
     const xla::XlaOp results = EmitCall(context->builder(), call, operands, shapes);
     for (int i = 0; i < variables; ++i) {
-      TF_RETURN_IF_ERROR(
-          context->AssignVariable(i, operands.types[i], xla::GetTupleElement(results, i)));
+      TF_RETURN_IF_ERROR(context->AssignVariable(node_.InputAt(i), operands.types[i],
+                                                 xla::GetTupleElement(results, i)));
     }
     for (int i = 0; i < context->num_outputs(); ++i) {
       context->SetOutput(i, xla::GetTupleElement(results, variables + i));
@@ -96,7 +98,7 @@ class Lowering : public tf::XlaOpKernel {
   absl::Status ReadVariables(tf::XlaOpKernelContext* context, Operands& operands) const {
     absl::flat_hash_map<tf::XlaResource*, int> seen;
     for (int i = 0; i < node_.variable_count(); ++i) {
-      tf::XlaResource* resource = context->InputExpression(i).resource();
+      tf::XlaResource* resource = context->InputExpression(node_.InputAt(i)).resource();
       if (resource == nullptr || resource->kind() != tf::XlaResource::kVariable ||
           !resource->initialized()) {
         return node_.Error(absl::StatusCode::kFailedPrecondition,
@@ -108,7 +110,7 @@ class Lowering : public tf::XlaOpKernel {
       }
       TF_RETURN_IF_ERROR(node_.CheckDtype(i, resource->type()));
       operands.types.push_back(resource->type());
-      TF_RETURN_IF_ERROR(context->ReadVariableInput(i, resource->type(), nullptr,
+      TF_RETURN_IF_ERROR(context->ReadVariableInput(node_.InputAt(i), resource->type(), nullptr,
                                                     &operands.values.emplace_back()));
     }
     return absl::OkStatus();
@@ -167,7 +169,7 @@ class Lowering : public tf::XlaOpKernel {
         /*literal=*/nullptr, xla::SCHEDULE_NONE, xla::API_VERSION_TYPED_FFI);
   }
 
-  const Node node_;
+  Node node_;
   const Backend backend_;
 };
 

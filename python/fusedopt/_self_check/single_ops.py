@@ -10,7 +10,7 @@ import numpy.typing as npt
 import tensorflow as tf
 
 from fusedopt import ops
-from fusedopt.ops.lists import SLOT_DTYPES
+from fusedopt.ops.rules import SLOT_DTYPES
 
 Array: TypeAlias = npt.NDArray[Any]
 Lists: TypeAlias = list[list[tf.Variable]]

@@ -4,9 +4,13 @@ from fusedopt.ops import norm_gradients  # noqa: F401
 from fusedopt.ops.adam_ops import apply_adam, fused_adamw
 from fusedopt.ops.lars_ops import apply_lars, lars
 from fusedopt.ops.norm_ops import foreach_norm, vector_norm
+from fusedopt.ops.operands import SharedArguments
+from fusedopt.ops.rules import RULES
 from fusedopt.ops.zero_ops import foreach_zero
 
 __all__ = [
+    "RULES",
+    "SharedArguments",
     "apply_adam",
     "apply_lars",
     "foreach_norm",

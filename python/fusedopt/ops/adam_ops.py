@@ -1,18 +1,15 @@
-"""The FusedAdamW and ApplyAdam ops."""
+"""Adam and AdamW."""
 
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias
 
 import tensorflow as tf
 
-from fusedopt._library import raw_ops
-from fusedopt.ops import dispatch, scalars
-from fusedopt.ops.lists import Gradients, Variables, if_given
-from fusedopt.ops.operands import Extras, Operands
-from fusedopt.ops.scalars import BELOW_ONE, NON_NEGATIVE, PerTensor
+from fusedopt.ops import operands
+from fusedopt.ops.checks import Gradients, Variables
+from fusedopt.ops.operands import SharedArguments, given
+from fusedopt.ops.scalars import PerTensor
 
 EpsilonMode: TypeAlias = Literal["keras", "torch"]
-
-_SLOTS = ("m", "v", "vhat")
 
 
 @tf.autograph.experimental.do_not_convert
@@ -33,7 +30,7 @@ def fused_adamw(
     use_nesterov: bool = False,
     epsilon_mode: EpsilonMode = "torch",
     lazy: bool = False,
-    **extras: Any,
+    **shared: Any,
 ) -> tf.Tensor:
     """Applies one AdamW step in place, as PyTorch's `_fused_adamw_` does.
 
@@ -62,23 +59,24 @@ def fused_adamw(
         use_nesterov: Whether to look ahead as `tf.raw_ops.ResourceApplyAdam` does.
         epsilon_mode: `"torch"` adds `eps` after the root's bias correction, `"keras"` before.
         lazy: Whether to leave alone the rows that a sparse gradient lacks.
-        **extras: `grad_scale`, `found_inf` and the other members of `ops.operands.Extras`.
+        **shared: `grad_scale`, `found_inf` and the other members of `ops.SharedArguments`.
 
     Returns:
         Whether the step was taken, as a scalar.
     """
-    lists = {"params": params, "exp_avgs": exp_avgs, "exp_avg_sqs": exp_avg_sqs}
-    operands = Operands(
-        lists | if_given("max_exp_avg_sqs", max_exp_avg_sqs), "grads", grads, Extras(**extras)
+    slots = {"exp_avgs": exp_avgs, "exp_avg_sqs": exp_avg_sqs, "max_exp_avg_sqs": max_exp_avg_sqs}
+    arguments = dict(step=step, lr=lr, beta1=beta1, beta2=beta2, weight_decay=weight_decay, eps=eps)
+    options = dict(
+        maximize=maximize, use_nesterov=use_nesterov, epsilon_mode=epsilon_mode, lazy=lazy
     )
-    n = len(operands)
-    inputs = {
-        "step": scalars.step(step, n),
-        "epsilon": scalars.real("eps", eps, n, NON_NEGATIVE),
-        **_shared_inputs(n, lr, beta1, beta2, weight_decay),
-    }
-    options = _options(maximize, use_nesterov, epsilon_mode, lazy)
-    return dispatch.run(raw_ops.fusedopt_fused_adam_w, operands, _SLOTS, inputs, **options)
+    return operands.apply(
+        "adam",
+        {"params": params, **slots},
+        ("grads", grads),
+        {**arguments, **options, "decoupled_weight_decay": True},
+        SharedArguments(**shared),
+        renamed={"eps": "epsilon"},
+    )
 
 
 @tf.autograph.experimental.do_not_convert
@@ -101,7 +99,7 @@ def apply_adam(
     maximize: bool = False,
     epsilon_mode: EpsilonMode = "keras",
     lazy: bool = False,
-    **extras: Any,
+    **shared: Any,
 ) -> tf.Tensor:
     """Applies one Adam step in place, as `tf.raw_ops.ResourceApplyAdam` does, to one or many.
 
@@ -132,48 +130,20 @@ def apply_adam(
         maximize: Whether to follow the gradient up.
         epsilon_mode: `"keras"` adds `epsilon` before the root's bias correction, `"torch"` after.
         lazy: Whether to leave alone the rows that a sparse gradient lacks.
-        **extras: `grad_scale`, `found_inf` and the other members of `ops.operands.Extras`.
+        **shared: `grad_scale`, `found_inf` and the other members of `ops.SharedArguments`.
 
     Returns:
         Whether the step was taken, as a scalar.
     """
-    operands = Operands(
-        {"var": var, "m": m, "v": v} | if_given("vhat", vhat), "grad", grad, Extras(**extras)
-    )
-    n = len(operands)
-    powers = {"beta1_power": beta1_power, "beta2_power": beta2_power}
-    for name, power in powers.items():
-        if (power is None) == (step is None):
+    count = given(step=step, beta1_power=beta1_power, beta2_power=beta2_power)
+    for name in ("beta1_power", "beta2_power"):
+        if (name in count) == ("step" in count):
             raise ValueError(f"Give exactly one of `step` and `{name}`; the other must be None.")
-    inputs = {
-        "step": [] if step is None else [scalars.step(step, n)],
-        **{
-            name: [] if power is None else [scalars.real(name, power, n, BELOW_ONE)]
-            for name, power in powers.items()
-        },
-        "epsilon": scalars.real("epsilon", epsilon, n, NON_NEGATIVE),
-        **_shared_inputs(n, lr, beta1, beta2, weight_decay),
-    }
-    options = _options(maximize, use_nesterov, epsilon_mode, lazy)
-    return dispatch.run(raw_ops.fusedopt_apply_adam, operands, _SLOTS, inputs, **options)
-
-
-def _shared_inputs(
-    count: int, lr: PerTensor, beta1: PerTensor, beta2: PerTensor, weight_decay: PerTensor
-) -> dict[str, scalars.Converted]:
-    return {
-        "lr": scalars.real("lr", lr, count, NON_NEGATIVE),
-        "beta1": scalars.real("beta1", beta1, count, BELOW_ONE),
-        "beta2": scalars.real("beta2", beta2, count, BELOW_ONE),
-        "weight_decay": scalars.real("weight_decay", weight_decay, count, NON_NEGATIVE),
-    }
-
-
-def _options(maximize: bool, use_nesterov: bool, epsilon_mode: str, lazy: bool) -> dict[str, Any]:
-    """Returns the attrs of both ops, checked."""
-    return {
-        "lazy": scalars.flag("lazy", lazy),
-        "maximize": scalars.flag("maximize", maximize),
-        "use_nesterov": scalars.flag("use_nesterov", use_nesterov),
-        "epsilon_mode": scalars.choice("epsilon_mode", epsilon_mode, get_args(EpsilonMode)),
-    }
+    arguments = dict(lr=lr, beta1=beta1, beta2=beta2, epsilon=epsilon, weight_decay=weight_decay)
+    options = dict(
+        maximize=maximize, use_nesterov=use_nesterov, epsilon_mode=epsilon_mode, lazy=lazy
+    )
+    variables = {"var": var, "m": m, "v": v, "vhat": vhat}
+    return operands.apply(
+        "adam", variables, ("grad", grad), count | arguments | options, SharedArguments(**shared)
+    )

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -48,7 +49,7 @@ def _check_distinct(calls: list[dict[str, Any]], handle_inputs: Sequence[str]) -
     on_device = collections.defaultdict(list)
     for call in calls:
         for name in handle_inputs:
-            for handle, position in zip(call[name], call["positions"], strict=False):
+            for handle, position in zip(call[name], itertools.cycle(call["positions"])):
                 on_device[handle.device].append((handle, position))
     checks = []
     for pairs in on_device.values():

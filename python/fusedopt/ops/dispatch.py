@@ -1,72 +1,89 @@
-"""Issues an update's ops, each for variables of one device and one pair of dtypes."""
+"""Issues a step's ops, each for variables of one device and one pair of dtypes."""
 
 import collections
+import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from fusedopt import _gpu
-from fusedopt.ops import batches, scalars, sparse
-from fusedopt.ops.operands import Operands
+from fusedopt._library import raw_ops
+from fusedopt.ops import batches, checks, scalars, sparse
+
+_IDS = 2**21
+ID = scalars.Range(0, _IDS - 1, "in [0, 2**21)")
+
+
+@dataclasses.dataclass
+class Operand:
+    """One weight and what goes with it, all of it checked."""
+
+    weight: tf.Variable
+    grad: tf.Tensor | sparse.Coalesced | None
+    # Its slots in the rule's order, and then its "average" and "remainder" if it has them.
+    state: dict[str, tf.Variable]
+
+
+def seeds(seed: scalars.Converted | int, ids: scalars.Converted) -> scalars.Converted:
+    """Returns the op's `seed`, which differs from one tensor to the next."""
+    return seed * _IDS + ids
 
 
 def run(
-    op: Callable[..., tf.Tensor],
-    operands: Operands,
-    slot_names: Sequence[str],
-    inputs: Mapping[str, scalars.Converted | list[scalars.Converted]],
-    **attrs: Any,
+    rule: str,
+    operands: Sequence[Operand],
+    hyperparameters: Mapping[str, scalars.Converted | None],
+    options: Mapping[str, bool | str],
 ) -> tf.Tensor:
-    """Applies a raw op to all of `operands`, or to none of them if any group's input is bad.
+    """Applies a rule to all of `operands` that have a gradient, or to none if any input is bad.
 
     Args:
-        op: The generated wrapper.
-        operands: The checked lists.
-        slot_names: The op's slot inputs. Those beyond `operands.slots` are left empty.
-        inputs: The op's scalar inputs, for the whole list.
-        **attrs: The op's own attrs.
+        rule: Its name. The keys below are those of its descriptor.
+        operands: The list.
+        hyperparameters: For the whole list. None stands for one that is not given.
+        options: Those that are not given are off.
 
     Returns:
         Whether the step was taken. It was not if there is no gradient.
     """
-    if all(grad is None for grad in operands.grads):
-        return tf.constant(False)
-    if attrs.get("lazy") and operands.averages:
-        raise ValueError("`lazy` cannot be used with `averages`, whose every row moves.")
-    if operands.inputs["seed"] and isinstance(inputs["step"], list) and not inputs["step"]:
-        raise ValueError("`seed` needs `step`.")
-    # Under a strategy, `handle` is the current replica's.
-    weights = [weight.handle for weight in operands.weights]
     groups = collections.defaultdict(list)
-    for i, (handle, grad) in enumerate(zip(weights, operands.grads, strict=True)):
-        if grad is not None:
-            has_master = operands.remainders[i] is not None
-            groups[handle.device, grad.dtype, operands.slots[0][i].dtype, has_master].append(i)
+    for i, operand in enumerate(operands):
+        if operand.grad is not None:
+            slot = next((x for name, x in operand.state.items() if name != "remainder"), None)
+            slot_dtype = checks.real_dtype(operand.grad.dtype) if slot is None else slot.dtype
+            # Under a strategy, `handle` is the current replica's.
+            device = operand.weight.handle.device
+            groups[device, operand.grad.dtype, slot_dtype, tuple(operand.state)].append(i)
+    if not groups:
+        return tf.constant(False)
 
-    inputs = tf.nest.map_structure(scalars.tensor, {**inputs, **operands.inputs})
-    shares = batches.of_groups(groups)
+    given = {name: scalars.tensor(x) for name, x in hyperparameters.items() if x is not None}
+    shared = {
+        "rule": rule,
+        "scalars": list(given.values()),
+        "scalar_names": list(given),
+        "options": [name if x is True else f"{name}={x}" for name, x in options.items() if x],
+    }
     calls = []
-    for (device, _, slot_dtype, has_master), positions in shares:
+    for (device, _, slot_dtype, names), positions in batches.of_groups(groups):
         _gpu.check(device)
-        call: dict[str, Any] = {name: [] for name in slot_names}
-        for name, slots in zip(slot_names, operands.slots, strict=False):
-            call[name] = [slots[i].handle for i in positions]
-        call["var"] = [weights[i] for i in positions]
-        call["average"] = [operands.averages[i].handle for i in positions if operands.averages]
-        call["remainder"] = [operands.remainders[i].handle for i in positions if has_master]
-        call.update(_gradients([operands.grads[i] for i in positions]))
-        call.update(attrs, Tslot=slot_dtype, **inputs)
-        if len(positions) < len(operands):
+        share = [operands[i] for i in positions]
+        call = {
+            "var": [operand.weight.handle for operand in share],
+            "state": [operand.state[name].handle for name in names for operand in share],
+            "state_names": names,
+            "Tslot": slot_dtype,
             # Each op gets the whole list's values, so that on a GPU one bad value skips them all.
-            call["positions"] = positions
-        calls.append(call)
-    handle_inputs = ["var", *slot_names, "average", "remainder"]
-    return functools.reduce(tf.logical_and, batches.all_or_none(op, calls, handle_inputs))
+            "positions": positions if len(positions) < len(operands) else [],
+        }
+        calls.append(call | shared | _gradients([operand.grad for operand in share]))
+    results = batches.all_or_none(raw_ops.fusedopt_apply, calls, ["var", "state"])
+    return functools.reduce(tf.logical_and, results)
 
 
-def _gradients(grads: list[tf.Tensor | sparse.Coalesced]) -> dict[str, list[tf.Tensor]]:
+def _gradients(grads: list[Any]) -> dict[str, list[tf.Tensor]]:
     indices = []
     if any(isinstance(grad, sparse.Coalesced) for grad in grads):
         dense = tf.constant(0, tf.int64)

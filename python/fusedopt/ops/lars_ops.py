@@ -1,15 +1,16 @@
-"""The ApplyLars and LARS ops."""
+"""LARS, and its scaled gradient alone."""
 
 import collections
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias
 
 import tensorflow as tf
 
 from fusedopt._library import raw_ops
-from fusedopt.ops import batches, dispatch, lists, scalars, sparse
-from fusedopt.ops.lists import Gradients, Tensors, Variables
-from fusedopt.ops.operands import Extras, Operands
-from fusedopt.ops.scalars import NON_NEGATIVE, UP_TO_ONE, PerTensor
+from fusedopt.ops import batches, checks, operands, scalars, sparse
+from fusedopt.ops.checks import Gradients, Tensors, Variables
+from fusedopt.ops.operands import SharedArguments, given
+from fusedopt.ops.rules import RULES
+from fusedopt.ops.scalars import PerTensor
 
 Variant: TypeAlias = Literal["paper", "optax", "timm"]
 
@@ -32,7 +33,7 @@ def apply_lars(
     clip_trust: bool = False,
     adapt: PerTensor = True,
     step: PerTensor | None = None,
-    **extras: Any,
+    **shared: Any,
 ) -> tf.Tensor:
     """Applies one LARS step in place: norms, trust ratio, decay, momentum and update.
 
@@ -59,32 +60,19 @@ def apply_lars(
         clip_trust: Whether to replace the ratio with `min(ratio / lr, 1)`, as LARC does.
         adapt: Where false, the ratio is 1 and no norm is taken.
         step: This update's number, from 1. Only `seed` needs it.
-        **extras: `grad_scale`, `found_inf` and the other members of `ops.operands.Extras`.
+        **shared: `grad_scale`, `found_inf` and the other members of `ops.SharedArguments`.
 
     Returns:
         Whether the step was taken, as a scalar.
     """
-    operands = Operands(
-        {"params": params, "momentums": momentums}, "grads", grads, Extras(**extras)
-    )
-    n = len(operands)
-    inputs = {
-        "step": [] if step is None else [scalars.step(step, n)],
-        "lr": scalars.real("lr", lr, n, NON_NEGATIVE),
-        "momentum": scalars.real("momentum", momentum, n, UP_TO_ONE),
-        "weight_decay": scalars.real("weight_decay", weight_decay, n, NON_NEGATIVE),
-        "trust_coefficient": scalars.real("trust_coefficient", trust_coefficient, n, NON_NEGATIVE),
-        "epsilon": scalars.real("epsilon", epsilon, n, NON_NEGATIVE),
-        "adapt": scalars.switch("adapt", adapt, n),
-    }
-    return dispatch.run(
-        raw_ops.fusedopt_apply_lars,
-        operands,
-        ["accum"],
-        inputs,
-        use_nesterov=scalars.flag("nesterov", nesterov),
-        clip_trust=scalars.flag("clip_trust", clip_trust),
-        lars_variant=scalars.choice("variant", variant, get_args(Variant)),
+    arguments = dict(lr=lr, momentum=momentum, weight_decay=weight_decay, epsilon=epsilon)
+    trust = dict(trust_coefficient=trust_coefficient, clip_trust=clip_trust, adapt=adapt)
+    return operands.apply(
+        "lars",
+        {"params": params, "momentums": momentums},
+        ("grads", grads),
+        {**given(step=step), **arguments, **trust, "nesterov": nesterov, "variant": variant},
+        SharedArguments(**shared),
     )
 
 
@@ -112,20 +100,19 @@ def lars(
         trust_coefficient: Scales the trust ratio.
         epsilon: Added to the trust ratio's denominator.
     """
-    weights, grads = lists.as_list("weights", weights), lists.as_list("grads", grads)
-    lists.check_same_length("grads", grads, "weights", weights)
-    given = {
-        "weight_decay": weight_decay,
-        "trust_coefficient": trust_coefficient,
-        "epsilon": epsilon,
+    weights, grads = checks.as_list("weights", weights), checks.as_list("grads", grads)
+    checks.check_same_length("grads", grads, "weights", weights)
+    values = dict(weight_decay=weight_decay, trust_coefficient=trust_coefficient, epsilon=epsilon)
+    ranges = RULES["lars_gradient"].hyperparameters
+    inputs = {
+        name: scalars.tensor(scalars.real(name, x, len(grads), ranges[name]))
+        for name, x in values.items()
     }
-    inputs = {name: scalars.real(name, x, len(grads), NON_NEGATIVE) for name, x in given.items()}
-    inputs = tf.nest.map_structure(scalars.tensor, inputs)
     groups = collections.defaultdict(list)
     for i, grad in enumerate(grads):
         if grad is not None:
-            weight = weights[i] = lists.float_tensor(f"weights[{i}]", weights[i])
-            grads[i] = sparse.dense(lists.gradient("grads", i, grad, f"weights[{i}]", weight))
+            weight = weights[i] = checks.float_tensor(f"weights[{i}]", weights[i])
+            grads[i] = sparse.dense(checks.gradient("grads", i, grad, f"weights[{i}]", weight))
             groups[weight.dtype].append(i)
     for _, positions in batches.of_groups(groups):
         pairs = ([tensors[i] for i in positions] for tensors in (weights, grads))

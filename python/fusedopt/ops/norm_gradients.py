@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from fusedopt._library import raw_ops
-from fusedopt.ops.lists import real_dtype
+from fusedopt.ops.checks import real_dtype
 
 
 @tf.RegisterGradient("Fusedopt>VectorNorm")

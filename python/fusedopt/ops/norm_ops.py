@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from fusedopt._library import raw_ops
-from fusedopt.ops import batches, lists, scalars
+from fusedopt.ops import batches, checks, scalars
 from fusedopt.ops.scalars import Scalar
 
 _ORDER = scalars.Range(-np.inf, np.inf, "a number")
@@ -16,7 +16,7 @@ _ORDER = scalars.Range(-np.inf, np.inf, "a number")
 
 @tf.autograph.experimental.do_not_convert
 def vector_norm(
-    x: lists.Tensor,
+    x: checks.Tensor,
     ord: Scalar = 2,
     axis: int | Iterable[int] | None = None,
     keepdims: bool = False,
@@ -37,7 +37,7 @@ def vector_norm(
         keepdims: Whether those axes stay, with size 1.
         dtype: The result's, which may not be narrower than `x`'s. By default, `x`'s.
     """
-    x = lists.float_tensor("x", x)
+    x = checks.float_tensor("x", x)
     return raw_ops.fusedopt_vector_norm(
         x,
         scalars.tensor(scalars.real("ord", ord, 1, _ORDER)),
@@ -49,7 +49,7 @@ def vector_norm(
 
 @tf.autograph.experimental.do_not_convert
 def foreach_norm(
-    tensors: Iterable[lists.Tensor | None], ord: Scalar = 2, dtype: Any = None
+    tensors: Iterable[checks.Tensor | None], ord: Scalar = 2, dtype: Any = None
 ) -> tf.Tensor:
     """Returns a vector of each tensor's `vector_norm`.
 
@@ -62,9 +62,9 @@ def foreach_norm(
         ord: As in `vector_norm`.
         dtype: The result's. By default, the narrowest that holds every tensor's.
     """
-    given = lists.as_list("tensors", tensors)
+    given = checks.as_list("tensors", tensors)
     dense = [
-        x if x is None else lists.float_tensor(f"tensors[{i}]", x) for i, x in enumerate(given)
+        x if x is None else checks.float_tensor(f"tensors[{i}]", x) for i, x in enumerate(given)
     ]
     order = scalars.tensor(scalars.real("ord", ord, 1, _ORDER))
     dtype = _result_dtype(dtype, {x.dtype for x in dense if x is not None})

@@ -1,4 +1,4 @@
-"""What one call of an optimizer op is given, apart from its rule's own numbers."""
+"""Checks the arguments of a typed function against its rule's descriptor, and takes the step."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping
@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from fusedopt.ops import lists, scalars
-from fusedopt.ops.lists import Gradients, Variable, Variables
+from fusedopt.ops import checks, dispatch, scalars
+from fusedopt.ops.checks import Gradients, Variable, Variables
+from fusedopt.ops.rules import RULES, SLOT_DTYPES, Rule
 from fusedopt.ops.scalars import PerTensor, Scalar
-
-_ID = scalars.Range(0, 2**21 - 1, "in [0, 2**21)")
 
 
 @dataclasses.dataclass
-class Extras:
-    """The keyword arguments that `fused_adamw`, `apply_adam` and `apply_lars` share.
+class SharedArguments:
+    """The keyword arguments that the functions of all rules take.
 
     Args:
         grad_scale: The gradients are divided by it.
@@ -43,106 +42,127 @@ class Extras:
     ids: PerTensor | None = None
     remainders: Iterable[Variable | None] | None = None
 
-    def inputs(self, count: int) -> dict[str, list[scalars.Converted]]:
-        """Returns the op's optional scalar inputs."""
-        skip = [] if self.found_inf is None else [scalars.switch("found_inf", self.found_inf, 1)]
-        # The scale may be anything on a step that is skipped, or that might be.
-        may_skip = any(tf.is_tensor(flag) or flag for flag in skip)
-        ranges = {
-            "grad_scale": None if may_skip else scalars.GRAD_SCALE,
-            "clip_factor": scalars.UP_TO_ONE,
-            "clip_value": scalars.UP_TO_INFINITY,
-            "ema_momentum": scalars.UP_TO_ONE,
-        }
-        inputs = {"found_inf": skip, "seed": []}
-        for name, allowed in ranges.items():
-            value = getattr(self, name)
-            inputs[name] = [] if value is None else [scalars.real(name, value, count, allowed)]
-        if self.seed is not None:
-            ids = scalars.whole(
-                "ids", np.arange(count) if self.ids is None else self.ids, count, _ID
-            )
-            seed = scalars.whole("seed", self.seed, 1, scalars.SEED)
-            inputs["seed"] = [seed * (_ID.most + 1) + ids]
-        return inputs
 
-
-class Operands:
-    """One call's variables, slots and gradients, checked against each other.
+def apply(
+    rule_name: str,
+    variables: Mapping[str, Variables],
+    grads: tuple[str, Gradients],
+    arguments: Mapping[str, Any],
+    shared: SharedArguments,
+    renamed: Mapping[str, str] | None = None,
+) -> tf.Tensor:
+    """Applies a rule. Every name is the caller's own, which errors quote.
 
     Args:
-        variable_lists: The weights, then each kind of slot, keyed by the caller's own argument
-            names, which errors quote. One variable may stand for a list of one.
-        grads_name: The name of the caller's gradient argument.
-        grads: One gradient, or None, per weight.
-        extras: The rest.
+        rule_name: The rule's.
+        variables: The weights, and then each of the rule's slots. One variable may stand for a
+            list of one, and an optional slot's list may be empty.
+        grads: A name, and one gradient or None for each weight.
+        arguments: Its hyperparameters and options.
+        shared: The rest.
+        renamed: The descriptor's name for each argument that it calls otherwise.
     """
-
-    def __init__(
-        self,
-        variable_lists: Mapping[str, Variables],
-        grads_name: str,
-        grads: Gradients,
-        extras: Extras,
-    ) -> None:
-        given = {name: lists.as_list(name, value) for name, value in variable_lists.items()}
-        name, *slot_names = given
-        given |= lists.if_given("averages", extras.averages)
-        single = isinstance(variable_lists[name], Variable)
-        if single and not (isinstance(grads, list | tuple) and any(map(tf.is_tensor, grads))):
-            grads = [grads]
-        grads = lists.as_list(grads_name, grads)
-        remainders = lists.if_given("remainders", extras.remainders)
-        for other, values in {**given, **remainders, grads_name: grads}.items():
-            lists.check_same_length(other, values, name, given[name])
-        if grads and ("averages" in given) != (extras.ema_momentum is not None):
-            raise ValueError("Give both of `averages` and `ema_momentum`, or neither.")
-
-        unwrapped = lists.distinct_variables(given)
-        self.averages = unwrapped.pop("averages", [])
-        self.weights, *self.slots = unwrapped.values()
-        self.inputs = extras.inputs(len(self.weights))
-        self.grads: list[Any] = []
-        self.remainders: list[Any] = []
-        for i, weight in enumerate(self.weights):
-            like, grad = (f"{name}[{i}]", weight), grads[i]
-            if grad is not None:
-                grad = lists.gradient(grads_name, i, grad, like[0], given[name][i])
-            self.grads.append(grad)
-            lists.check_replicas(*like)
-            if self.averages:
-                _check_like(
-                    f"averages[{i}]", self.averages[i], *like, lists.real_dtype(weight.dtype)
-                )
-            self.remainders.append(
-                _remainder(i, remainders["remainders"][i], *like) if remainders else None
-            )
-            dtypes, typed_like = lists.SLOT_DTYPES[weight.dtype], like
-            for slot_name, slots in zip(slot_names, self.slots, strict=True):
-                slot = f"{slot_name}[{i}]", slots[i]
-                lists.check_shape(*slot, *like)
-                lists.check_dtype(*slot, *typed_like, dtypes)
-                dtypes, typed_like = (slots[i].dtype,), slot
-
-    def __len__(self) -> int:
-        return len(self.weights)
+    rule = RULES[rule_name]
+    operands = _operands(rule, variables, *grads, shared)
+    count, slots = len(operands), zip(rule.slots.items(), [*variables][1:], strict=True)
+    # For each setting whose slot is not given, that slot's name.
+    absent = {user: name for (slot, user), name in slots if count and slot not in operands[0].state}
+    values, options = _shared_values(rule, shared, count), {}
+    for name, value in arguments.items():
+        known_as = (renamed or {}).get(name, name)
+        if known_as in rule.options:
+            options[known_as] = rule.checked_option(known_as, name, value)
+        elif known_as == "step":
+            values["step"] = scalars.step(value, count)
+        elif (allowed := rule.hyperparameters[known_as]).is_switch:
+            values[known_as] = scalars.switch(name, value, count)
+        else:
+            if known_as in absent:
+                allowed = scalars.Range(0, 0, f"0 without `{absent[known_as]}`")
+            values[known_as] = scalars.real(name, value, count, allowed)
+    if any(operand.grad is not None for operand in operands):
+        if options.get("lazy") and shared.ema_momentum is not None:
+            raise ValueError("`lazy` cannot be used with `averages`, whose every row moves.")
+        if shared.seed is not None and "step" not in values:
+            raise ValueError("`seed` needs `step`.")
+    return dispatch.run(rule_name, operands, values, options)
 
 
-def _check_like(
-    name: str, value: Any, weight_name: str, weight: tf.Variable, dtype: tf.DType
-) -> None:
-    lists.check_shape(name, value, weight_name, weight)
-    lists.check_dtype(name, value, weight_name, weight, [dtype])
+def given(**arguments: Any) -> dict[str, Any]:
+    """Returns those that are not None."""
+    return {name: value for name, value in arguments.items() if value is not None}
 
 
-def _remainder(
-    position: int, given: Any, weight_name: str, weight: tf.Variable
-) -> tf.Variable | None:
-    name = f"remainders[{position}]"
-    if given is None:
-        return None
+def _shared_values(rule: Rule, shared: SharedArguments, count: int) -> dict[str, scalars.Converted]:
+    values = {}
+    if shared.found_inf is not None:
+        values["found_inf"] = scalars.switch("found_inf", shared.found_inf, 1)
+    # The scale may be anything on a step that is skipped, or that might be.
+    may_skip = any(tf.is_tensor(flag) or flag for flag in values.values())
+    for name in ("grad_scale", "clip_factor", "clip_value", "ema_momentum"):
+        if (value := getattr(shared, name)) is not None:
+            allowed = None if may_skip and name == "grad_scale" else rule.hyperparameters[name]
+            values[name] = scalars.real(name, value, count, allowed)
+    if shared.seed is not None:
+        ids = np.arange(count) if shared.ids is None else shared.ids
+        values["seed"] = dispatch.seeds(
+            scalars.whole("seed", shared.seed, 1, scalars.SEED),
+            scalars.whole("ids", ids, count, dispatch.ID),
+        )
+    return values
+
+
+def _operands(
+    rule: Rule,
+    variables: Mapping[str, Variables],
+    grads_name: str,
+    grads: Gradients,
+    shared: SharedArguments,
+) -> list[dispatch.Operand]:
+    name, *slot_names = variables
+    kinds = dict(zip(slot_names, rule.slots, strict=True)) | {"averages": "average"}
+    lists: dict[str, list[Any]] = {}
+    extra = {"averages": shared.averages, "remainders": shared.remainders}
+    for other, value in {**variables, **extra}.items():
+        is_optional = other in extra or bool(rule.slots.get(kinds.get(other, "")))
+        items = [] if is_optional and value is None else checks.as_list(other, value)
+        if items or not is_optional:
+            lists[other] = items
+    single = isinstance(variables[name], Variable)
+    if single and not (isinstance(grads, list | tuple) and any(map(tf.is_tensor, grads))):
+        grads = [grads]
+    grads = checks.as_list(grads_name, grads)
+    for other, items in {**lists, grads_name: grads}.items():
+        checks.check_same_length(other, items, name, lists[name])
+    if grads and ("averages" in lists) != (shared.ema_momentum is not None):
+        raise ValueError("Give both of `averages` and `ema_momentum`, or neither.")
+
+    remainders = lists.pop("remainders", [None] * len(grads))
+    unwrapped = checks.distinct_variables(lists)
+    operands = []
+    for i, (weight, grad) in enumerate(zip(unwrapped.pop(name), grads, strict=True)):
+        like = f"{name}[{i}]", weight
+        if grad is not None:
+            grad = checks.gradient(grads_name, i, grad, like[0], lists[name][i])
+        checks.check_replicas(*like)
+        state, dtypes, typed_like = {}, SLOT_DTYPES[weight.dtype], like
+        for other, items in unwrapped.items():
+            state[kinds[other]], slot = items[i], (f"{other}[{i}]", items[i])
+            if other == "averages":
+                dtypes, typed_like = [checks.real_dtype(weight.dtype)], like
+            checks.check_shape(*slot, *like)
+            checks.check_dtype(*slot, *typed_like, dtypes)
+            dtypes, typed_like = [items[i].dtype], slot
+        if remainders[i] is not None:
+            state["remainder"] = _remainder(f"remainders[{i}]", remainders[i], *like)
+        operands.append(dispatch.Operand(weight, grad, state))
+    return operands
+
+
+def _remainder(name: str, value: Any, weight_name: str, weight: tf.Variable) -> tf.Variable:
     if weight.dtype != tf.bfloat16:
         raise TypeError(f"`{name}` must be None, as `{weight_name}` is not bfloat16.")
-    remainder = lists.unwrap(name, given)
-    _check_like(name, remainder, weight_name, weight, tf.int16)
+    remainder = checks.unwrap(name, value)
+    checks.check_shape(name, remainder, weight_name, weight)
+    checks.check_dtype(name, remainder, weight_name, weight, [tf.int16])
     return remainder

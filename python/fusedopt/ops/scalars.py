@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -18,20 +17,16 @@ Converted: TypeAlias = npt.NDArray[Any] | tf.Tensor
 
 @dataclasses.dataclass(frozen=True)
 class Range:
-    """A closed interval. The kernels hold tensors to the same ones (tf_ops/core/rule.h)."""
+    """A closed interval. A switch is true or false, and may be given as any number."""
 
     least: float
     most: float
     text: str
+    is_switch: bool = False
 
 
-NON_NEGATIVE = Range(0, sys.float_info.max, "finite and at least 0")
-BELOW_ONE = Range(0, 1 - 2**-53, "in [0, 1)")
-UP_TO_ONE = Range(0, 1, "in [0, 1]")
-UP_TO_INFINITY = Range(0, np.inf, "at least 0")
 STEP = Range(1, 2**63 - 1024, "at least 1 and below 2**63")
 SEED = Range(0, 2**32 - 1, "in [0, 2**32)")
-GRAD_SCALE = Range(1e-37, 1e37, "in [1e-37, 1e37]")
 
 
 def real(name: str, value: PerTensor, count: int, allowed: Range | None) -> Converted:

@@ -43,6 +43,13 @@ def coalesce(position: int, slices: tf.IndexedSlices, shape: tf.Tensor) -> Coale
     return Coalesced(sums, indices, shape)
 
 
+def coalesced(position: int, grad: Any) -> Any:
+    """As `coalesce`, for any gradient that knows its dense shape."""
+    return (
+        coalesce(position, grad, grad.dense_shape) if isinstance(grad, tf.IndexedSlices) else grad
+    )
+
+
 def values_of(grad: Any) -> tf.Tensor:
     return grad.values if isinstance(grad, tf.IndexedSlices) else grad
 

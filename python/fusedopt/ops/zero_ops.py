@@ -5,13 +5,14 @@ import collections
 import tensorflow as tf
 
 from fusedopt import _gpu, _library
-from fusedopt.ops import batches, lists
+from fusedopt.ops import batches, checks
+from fusedopt.ops.rules import SLOT_DTYPES
 
-_DTYPES = [*lists.SLOT_DTYPES, tf.int16, tf.int32, tf.int64]
+_DTYPES = [*SLOT_DTYPES, tf.int16, tf.int32, tf.int64]
 
 
 @tf.autograph.experimental.do_not_convert
-def foreach_zero(variables: lists.Variables) -> tf.Operation | None:
+def foreach_zero(variables: checks.Variables) -> tf.Operation | None:
     """Sets every element of each variable to 0, in place.
 
     >>> total, count = tf.Variable([1.0, float("nan")]), tf.Variable(7)
@@ -25,10 +26,10 @@ def foreach_zero(variables: lists.Variables) -> tf.Operation | None:
     Returns:
         None, or in a TensorFlow 1 graph the operation to run.
     """
-    given = {"variables": lists.as_list("variables", variables)}
+    given = {"variables": checks.as_list("variables", variables)}
     handles, groups = [], collections.defaultdict(list)
-    for i, variable in enumerate(lists.distinct_variables(given, _DTYPES)["variables"]):
-        lists.check_replicas(f"variables[{i}]", variable)
+    for i, variable in enumerate(checks.distinct_variables(given, _DTYPES)["variables"]):
+        checks.check_replicas(f"variables[{i}]", variable)
         handles.append(variable.handle)
         groups[handles[i].device].append(i)
     for device in groups:

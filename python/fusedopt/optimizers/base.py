@@ -1,316 +1,336 @@
-"""The adapter to Keras 3. Every use of its private hooks is in this file."""
+"""What a fused optimizer adds to a stock one, under either Keras."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
-from typing import Any
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
 
-import keras
+import numpy as np
 import tensorflow as tf
 
+from fusedopt import _gpu
 from fusedopt._interrupts import uninterrupted
-from fusedopt.ops import lists, scalars, sparse
-from fusedopt.ops.lists import Variable, path_of
-from fusedopt.optimizers import clipping, distribution, fused, hyperparameters, precision
-from fusedopt.optimizers.hyperparameters import Hyperparameter
+from fusedopt._warnings import some, warn
+from fusedopt.ops import checks, scalars
+from fusedopt.ops.checks import Variable, path_of
+from fusedopt.ops.rules import RULES, SHARED
+from fusedopt.optimizers import hyperparameters
+from fusedopt.optimizers.resuming import Resuming
+from fusedopt.optimizers.selections import Selection, VarList
+from fusedopt.optimizers.settings import Settings
 from fusedopt.optimizers.state import State
+from fusedopt.step import averaging, clipping, distribution, path
+from fusedopt.step.parameter import Gradient, Parameter
+from fusedopt.step.precision import Precision
 
 
-class FusedOptimizer(fused.Fused, keras.optimizers.Optimizer):
-    """A Keras optimizer whose whole update is one op per device and dtype."""
+class RuleOptimizer(Settings, Resuming):
+    """Goes before a stock optimizer among a class's bases, and takes its steps with a rule's op.
 
-    SCHEDULES = keras.optimizers.schedules
+    An adapter (see adapters/) connects one Keras's private hooks to these methods.
+    """
 
-    def __init__(self, learning_rate: Hyperparameter, **kwargs: Any) -> None:
-        if (backend := keras.config.backend()) != "tensorflow":
-            raise RuntimeError(
-                f"fusedopt needs Keras's TensorFlow backend, but the backend is {backend!r}. Set "
-                "KERAS_BACKEND=tensorflow before importing Keras."
+    # The descriptor's name for each argument that it calls otherwise.
+    RENAMED: ClassVar[Mapping[str, str]] = {}
+
+    # For a class that does not take these arguments.
+    decoupled_weight_decay = True
+    lazy = maximize = clip_after_sum = False
+
+    def __init__(self, **arguments: Any) -> None:
+        precision = Precision.take(arguments)
+        arguments = self._checked_arguments(arguments)
+        # A stock constructor would refuse a schedule, or an argument that only we have.
+        names = {*self.HYPERPARAMETERS, *self.OPTIONS, *RULES[self.RULE].options} - {"weight_decay"}
+        own = {name: arguments.pop(name) for name in arguments.keys() & names}
+        super().__init__(**arguments)
+        for name, value in own.items():
+            setattr(self, name, value)
+        self._fused = State(precision)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        update_step = getattr(cls, "update_step", None)
+        if update_step and not update_step.__module__.startswith("fusedopt."):
+            raise TypeError(
+                f"{cls.__name__} overrides `update_step`, which a fused optimizer never calls. "
+                "Override `apply` to change the gradients, or subclass the stock optimizer."
             )
-        chosen = precision.Precision.take(kwargs)
-        kwargs = self._checked_arguments(kwargs)
-        rate = hyperparameters.checked("learning_rate", learning_rate, scalars.NON_NEGATIVE)
-        # Keras makes no variable for a rate that is a function, so the caller's can take its place.
-        given = isinstance(rate, tf.Variable)
-        super().__init__(learning_rate=(lambda: rate) if given else rate, **kwargs)
-        if given:
-            self._learning_rate = keras.Variable(rate, trainable=False, name="learning_rate")
-        self._fused = State(chosen)
+        if "build" in vars(cls):
+            cls.build = _finishing(vars(cls)["build"])  # type: ignore[attr-defined]
 
-    def build(self, var_list: Iterable[Variable]) -> None:
-        """Creates the slots, and settles which variables each exclusion and factor holds."""
-        if not self.built:
-            variables = self._begin_build(var_list)
-            super().build(variables)
-            self._add_remainders(variables)
+    def exclude_from_weight_decay(
+        self, var_list: VarList = None, var_names: Iterable[str] | None = None
+    ) -> None:
+        """Exempts variables from weight decay. Call it before the optimizer is built.
 
-    def add_variable_from_reference(
-        self, reference_variable: Variable, name: str | None = None, initializer: Any = "zeros"
-    ) -> keras.Variable:
-        """As in Keras, except that slots have `state_dtype`, and other state is never 16-bit."""
-        if name is None or name not in (*self.SLOTS, "average", "gradient_accumulator"):
-            return super().add_variable_from_reference(reference_variable, name, initializer)
-        weight = lists.unwrap("reference_variable", reference_variable)
-        direct = self._overwrite_variable_with_gradient(reference_variable)
-        dtype = (weight.dtype if direct else lists.real_dtype(weight.dtype)).name
-        if name in self.SLOTS:
-            dtype = self._fused.precision.slot_dtype(weight)
+        As in stock Keras, a second call replaces the first.
 
-        def copy_of_weight(shape: Any, dtype: str) -> tf.Tensor:
-            return tf.cast(weight, dtype)
+        Args:
+            var_list: Variables to exempt, or layers.
+            var_names: Regular expressions, searched for in each variable's name and path.
+        """
+        self._select(Selection.of("exclude_from_weight_decay", var_list, var_names, 0.0))
 
-        start = copy_of_weight if name == "average" else initializer
-        variable = self._add(reference_variable, name, dtype, start)
-        self._keep(name, reference_variable, variable)
-        return variable
+    def scale_learning_rate(
+        self,
+        factor: float | Variable,
+        var_list: VarList = None,
+        var_names: Iterable[str] | None = None,
+    ) -> None:
+        """Multiplies some variables' learning rate. Call it before the optimizer is built.
+
+        It may be called many times: a variable that several calls select gets their product.
+
+        Args:
+            factor: A number, at least 0, or a variable, which can change during training.
+                Decoupled weight decay scales with it.
+            var_list: Variables to scale it for, or layers, whether they are now frozen or not.
+            var_names: Regular expressions, searched for in each variable's name and path.
+        """
+        kept = hyperparameters.checked("factor", factor, SHARED["lr"])
+        if not isinstance(kept, float | tf.Variable):
+            raise TypeError(
+                f"`factor` must be a number or a variable. Received: {type(factor).__name__}"
+            )
+        if var_list is None and var_names is None:
+            raise ValueError("`scale_learning_rate` needs `var_list` or `var_names`.")
+        self._select(Selection.of("scale_learning_rate", var_list, var_names, kept), replace=False)
+        self._track_factors()
+
+    def _select(self, selection: Selection, replace: bool = True) -> None:
+        if self._fused.is_built:
+            raise ValueError(
+                f"`{selection.method}()` can only be configured before the optimizer is built."
+            )
+        self._fused.selections.add(selection, replace)
+
+    @contextlib.contextmanager
+    def _building(self, var_list: Iterable[Variable]) -> Iterator[list[Variable]]:
+        """Goes around the stock build. It checks the variables, and settles the selections."""
+        variables = checks.as_list("var_list", var_list)
+        weights = checks.distinct_variables({"var_list": variables})["var_list"]
+        for variable, weight in zip(variables, weights, strict=True):
+            self._fused.precision.check(path_of(variable), weight)
+        self._fused.selections.resolve(variables)
+        self._fused.weights = variables[:]
+        self._fused.positions = {id(weight): i for i, weight in enumerate(weights)}
+        self._fused.unbuilt_count = len(self.variables)
+        # That build makes an optional slot if a number is not 0. A variable or schedule may not be.
+        settings = {name: vars(self).get(name) for name in RULES[self.RULE].slots.values()}
+        changing = {name: x for name, x in settings.items() if callable(x) or tf.is_tensor(x)}
+        vars(self).update(dict.fromkeys(changing, 1.0))
+        try:
+            yield variables
+        finally:
+            vars(self).update(changing)
+        for variable in variables:
+            weight = checks.unwrap("var_list", variable)
+            direct = getattr(variable, "overwrite_with_gradient", False)
+            if self._fused.precision.has_master(weight) and not direct:
+                self._keep("remainder", variable, self._add_like(variable, "remainder", "int16"))
+
+    def _keep(self, kind: str, weight: Variable, variable: Variable) -> None:
+        """Records whose state a new variable is."""
+        if (position := self._fused.position_of(weight)) is not None:
+            self._fused.kept.setdefault(kind, {})[position] = checks.unwrap(kind, variable)
+
+    def finalize_variable_values(self, var_list: Iterable[Variable]) -> None:
+        """With `use_ema`, gives each of these variables that has an average its value."""
+        averages = self._fused.kept.get("average", {}) if self.use_ema else {}  # type: ignore[attr-defined]
+        variables = checks.as_list("var_list", var_list) if averages else []
+        self._settle_loaded_state()
+        self._start_averages()
+        with uninterrupted():
+            positions = [i for i in map(self._fused.position_of, variables) if i in averages]
+            averaging.overwrite(self._parameters(positions), lambda x, value: x.assign(value))
 
     def _add_like(self, variable: Variable, name: str, dtype: str) -> tf.Variable:
-        return self._add(variable, name, dtype, "zeros").value
-
-    def _add(self, like: Variable, name: str, dtype: str, initializer: Any) -> keras.Variable:
-        weight, shape = lists.unwrap("reference_variable", like), lists.shape_of(like)
-        prefix = path_of(like).replace("/", "_").replace(":", "_")
-        with (
-            tf.init_scope(),
-            self._distribution_strategy.extended.colocate_vars_with(weight),
-            distribution.local_zeros(shape, dtype),
-            # TensorFlow builds and keeps a kernel for each new name that a tf.Variable gets, which
-            # takes longer than the rest of making one. The Keras variable keeps its full name.
-            tf.variable_creator_scope(lambda create, **kwargs: create(**kwargs | {"name": name})),
-        ):
-            return self.add_variable(shape, initializer, dtype, name=f"{prefix}_{name}")
+        """Adds a variable of zeros to the optimizer, of `variable`'s shape and on its devices."""
+        raise NotImplementedError
 
     @property
-    def _model_variables_moving_average(self) -> Any:
-        """The `SwapEMAWeights` callback reads this, and puts what it finds in the model."""
-        if "_model_variables_moving_average" not in vars(self):
-            raise AttributeError("_model_variables_moving_average")
-        self._start_averages()
-        return vars(self)["_model_variables_moving_average"]
+    def state_dtype(self) -> str | None:
+        return self._fused.precision.state_dtype
 
-    @_model_variables_moving_average.setter
-    def _model_variables_moving_average(self, averages: Any) -> None:
-        self.__dict__["_model_variables_moving_average"] = averages
+    @property
+    def master_weights(self) -> bool:
+        return self._fused.precision.master_weights
 
-    @tf.autograph.experimental.do_not_convert
-    def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]]) -> keras.Variable:
-        """Applies `(gradient, variable)` pairs, and returns the iteration count."""
-        pairs = list(grads_and_vars)
-        self.apply([grad for grad, _ in pairs], [variable for _, variable in pairs])
-        return self._iterations
+    @property
+    def seed(self) -> int:
+        return self._fused.precision.seed
 
-    @tf.autograph.experimental.do_not_convert
-    @uninterrupted()
-    def apply(
-        self, grads: Iterable[Any], trainable_variables: Iterable[Variable] | None = None
-    ) -> None:
-        """Applies one gradient, or None, to each variable; by default to those it was built on."""
-        grads, variables = self._checked(grads, trainable_variables)
-        if grads and self._needs_keras_apply():
-            self._apply_through_keras(grads, variables)
-        elif grads:
-            self._step(grads, variables)
-
-    def _needs_keras_apply(self) -> bool:
-        own_clipping = type(self)._clip_gradients is not FusedOptimizer._clip_gradients
-        return bool(self.gradient_accumulation_steps or own_clipping)
-
-    def _can_skip(self) -> bool:
-        """Whether `_apply_scaled` does all that `apply` would."""
-        overridden = getattr(self.apply, "__func__", None) is not FusedOptimizer.apply
-        return not (overridden or self._needs_keras_apply())
-
-    def _densified(self, grads: list[Any], variables: list[Variable] | None) -> list[Any]:
-        """Returns `apply`'s gradients, checked and dense."""
-        given = self._trainable_variables if variables is None else variables
-        return list(map(sparse.dense, fused.checked_gradients(grads, given, "trainable_variables")))
-
-    def _apply_scaled(
-        self, grads: Iterable[Any], variables: Iterable[Variable] | None, loss_scale: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Takes a step for `fusedopt.LossScaleOptimizer`, unless a gradient is not finite.
-
-        Returns:
-            Whether the step was taken, and whether it overflowed.
-        """
-        return self._step(*self._checked(grads, variables), loss_scale)
-
-    def _checked(
-        self, grads: Iterable[Any], given: Iterable[Variable] | None
-    ) -> tuple[list[Any], list[Variable]]:
-        """Returns `apply`'s two lists, and builds the optimizer on them if it is not built."""
-        grads, name = lists.as_list("grads", grads), "trainable_variables"
-        if given is None and not (grads and self.built):
-            super().apply(grads)  # For its error.
-            return [], []
-        variables = lists.as_list(name, self._trainable_variables if given is None else given)
-        grads = fused.checked_gradients(grads, variables, name)
-        if grads:
-            with keras.name_scope(self.name, caller=self):
-                if not self.built:
-                    self.build(variables)
-            self._check_variables_are_known(variables)
-            self._settle_loaded_state()
-        return grads, variables
-
-    def _step(
-        self, grads: list[Any], variables: list[Variable], loss_scale: tf.Tensor | None = None
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Does what Keras's `apply` does without accumulation, and returns as `_apply_scaled` does.
-
-        Every later write takes the op's result as an input, since XLA orders work by data alone.
-        """
-        with keras.name_scope(self.name, caller=self):
-            grads, variables = self._filter_empty_gradients(grads, variables)
-            (grads, variables), (values, overwritten) = self._split(grads, variables)
-            plan = clipping.plan(self, grads, loss_scale)
-            overflowed = plan.found_inf
-            if loss_scale is not None:
-                if values:
-                    overflowed |= clipping.any_not_finite(values)
-                # Halving, as after an overflow, brings a scale back into the op's range.
-                overflowed = distribution.on_any_replica(
-                    overflowed | (loss_scale > scalars.GRAD_SCALE.most)
-                )
-            if grads and distribution.is_replicated():
-                grads, plan = distribution.summed(plan.applied_to(grads)), clipping.Clipping()
-            extras = vars(plan) | {"found_inf": overflowed}
-
-            if variables:
-                applied = self._update_and_average(grads, variables, **extras)
-            else:
-                applied = tf.constant(True) if overflowed is None else ~overflowed
-            for variable, value in zip(overwritten, values, strict=True):
-                old = tf.convert_to_tensor(variable)
-                # This one may combine the replicas' values, and so change even equal ones.
-                variable.assign(tf.where(applied, tf.cast(sparse.dense(value), old.dtype), old))
-                distribution.assign_here(variable, tf.where(applied, variable, old))
-            for variable in variables:
-                if variable.constraint is not None:
-                    value = tf.cast(variable.constraint(variable), variable.dtype)
-                    distribution.assign_here(variable, tf.where(applied, value, variable))
-        self._count(applied)
-        return applied, overflowed
-
-    def _count(self, applied: tf.Tensor) -> None:
-        """Keras's `assign_add` reads and then writes, and would lose other threads' steps."""
-        self._iterations.value.assign_add(tf.cast(applied, tf.int64), read_value=False)
-
-    def _split(
-        self, grads: list[Any], variables: list[Variable]
-    ) -> list[tuple[list[Any], list[Variable]]]:
-        """Returns those that the op updates, and those with `overwrite_with_gradient`."""
-        parts: list[tuple[list[Any], list[Variable]]] = [([], []), ([], [])]
-        for grad, variable in zip(grads, variables, strict=True):
-            if grad is not None:
-                part = parts[bool(self._overwrite_variable_with_gradient(variable))]
-                part[0].append(grad)
-                part[1].append(variable)
-        return parts
-
-    def _update_and_average(
-        self, grads: list[tf.Tensor], variables: list[Variable], **extras: Any
-    ) -> tf.Tensor:
-        if not self.use_ema:
-            return self._update(grads, variables, self.learning_rate, **extras)
-        positions = set(map(self._get_variable_index, variables))
-        applied = self._update(
-            grads, variables, self.learning_rate, **extras, ema_momentum=self._ema_momentum()
-        )
-        self._move_averages(applied, skip=positions)
-        if self.ema_overwrite_frequency:
-            due = applied & tf.equal((self.iterations + 1) % self.ema_overwrite_frequency, 0)
-            tf.cond(due, lambda: self._overwrite_trained(positions), lambda: None)
-        return applied
-
-    def _ema_momentum(self) -> tf.Tensor:
-        """The averages start at zero, so the first step replaces them."""
-        momentum = scalars.real("ema_momentum", self.ema_momentum, 1, scalars.UP_TO_ONE)
-        return tf.cast(tf.not_equal(self.iterations, 0), tf.float64) * scalars.tensor(momentum)
-
-    def _move_averages(self, applied: Any, skip: Container[int]) -> None:
-        mix = 1 - self._ema_momentum()
-        for position, average in self._fused.kept.get("average", {}).items():
-            if position not in skip:
-                weight = tf.cast(self._fused.weights[position], average.dtype)
-                share = tf.cast(mix, average.dtype)
-                average.assign(
-                    tf.where(applied, average - share * average + share * weight, average)
-                )
-
-    def _overwrite_trained(self, updated: Container[int] = ()) -> None:
-        """Writes this replica's averages over its weights, but for those that are now frozen."""
-        for position in self._fused.kept.get("average", {}):
-            if position in updated or self._fused.weights[position].trainable:
-                self._overwrite(position, distribution.assign_here)
-
-    def _take_averages(self, positions: Sequence[int]) -> None:
-        for position in positions:
-            self._overwrite(position, lambda target, value: target.assign(value))
-
-    def _overwrite(self, position: int, assign: Callable[..., Any]) -> None:
-        variable, average = self._fused.weights[position], self._fused.kept["average"][position]
-        remainder = self._fused.kept.get("remainder", {}).get(position)
-        if remainder is None:
-            assign(variable, tf.cast(average, variable.dtype))
-        else:
-            for target, part in zip((variable, remainder), precision.split(average), strict=True):
-                assign(target, part)
-
-    def _apply_through_keras(self, grads: list[Any], variables: list[Variable]) -> None:
-        # With `found_inf`, the op checks the step before Keras accumulates it, and changes nothing.
-        updated, _ = self._split(grads, variables)
-        if updated[0]:
-            applied = self._update(*updated, self.learning_rate, found_inf=True)
-            # Adds 0. Whatever Keras writes depends on this count, and so now on the op.
-            self._count(applied)
-        # Only a subclass's clipping can have brought a lazy step here.
-        keeps_rows = getattr(self, "lazy", False)
-
-        def as_accumulator(grad: Any, variable: Variable) -> Any:
-            if grad is None:
-                return None
-            dtype = tf.as_dtype(variable.dtype)
-            if self._overwrite_variable_with_gradient(variable):
-                return tf.cast(sparse.dense(grad), dtype)
-            return sparse.cast(grad if keeps_rows else sparse.dense(grad), lists.real_dtype(dtype))
-
-        super().apply(list(map(as_accumulator, grads, variables)), variables)
-
-    def update_step(self, gradient: Any, variable: Variable, learning_rate: Any) -> None:
-        """Updates one variable, weight decay included. `apply` does not go through this."""
-        self._update(
-            fused.checked_gradients([gradient], [variable], "variable"), [variable], learning_rate
-        )
-
-    def _update(
-        self, grads: Sequence[Any], variables: Sequence[Variable], learning_rate: Any, **extras: Any
-    ) -> tf.Tensor:
-        positions = [self._get_variable_index(variable) for variable in variables]
-        decayed = [self._use_weight_decay(variable) for variable in variables]
-        if "ema_momentum" in extras:
-            extras["averages"] = [self._fused.kept["average"][i] for i in positions]
-        return self._call_op(
-            grads, variables, positions, decayed, learning_rate, self._iterations, **extras
-        )
+    def _position(self, variable: Variable) -> int:
+        """Returns its place in the list that the optimizer was built on."""
+        raise NotImplementedError
 
     def _use_weight_decay(self, variable: Variable) -> bool:
-        return self._is_decayed(self._get_variable_index(variable))
+        selections = self._fused.selections
+        return not selections.is_excluded("exclude_from_weight_decay", self._position(variable))
 
-    # Keras's own `apply`, for accumulation or a subclass's clipping, calls the rest.
+    def _clip_gradients(self, grads: Iterable[Any]) -> list[Any]:
+        """Only a subclass calls this, from its own."""
+        grads = list(grads)
+        return clipping.plan(clipping.Limits.of(self), grads, None).applied_to(grads)
 
-    def _apply_weight_decay(self, variables: Sequence[Variable]) -> None:
-        """Does nothing: decay is part of the op."""
+    def _parameters(self, positions: Iterable[Any]) -> list[Parameter]:
+        state, rule = self._fused, RULES[self.RULE]
+        slots = {
+            name: state.kept[name]
+            for name, user in rule.slots.items()
+            if name in state.kept and (user not in rule.options or getattr(self, user))
+        }
+        others = [state.kept.get(x, {}) for x in ("average", "remainder", "gradient_accumulator")]
 
-    def _backend_update_step(
-        self, grads: list[tf.Tensor], trainable_variables: list[Variable], learning_rate: Any
-    ) -> None:
-        self._update(distribution.summed(list(grads)), trainable_variables, learning_rate)
+        def parameter(i: int) -> Parameter:
+            variable, (average, remainder, accumulator) = (
+                state.weights[i],
+                (x.get(i) for x in others),
+            )
+            own = {name: kept[i] for name, kept in slots.items() if i in kept}
+            constrained = variable.constraint and functools.partial(variable.constraint, variable)
+            weight = checks.unwrap("variables", variable)
+            return Parameter(
+                weight, i, variable.trainable, own, average, remainder, accumulator, constrained
+            )
 
-    def _clip_gradients(self, grads: list[tf.Tensor]) -> list[tf.Tensor]:
-        return clipping.plan(self, grads, None, unscaled=True).applied_to(grads)
+        return list(map(parameter, positions))
 
-    def _update_model_variables_moving_average(self, variables: Sequence[Variable]) -> None:
-        self._move_averages(applied=True, skip=())
+    def _describe_step(
+        self, grads: Sequence[Gradient], variables: Sequence[Variable], learning_rate: Any
+    ) -> path.Step:
+        """Returns the present settings for these variables. An adapter adds what its Keras has."""
+        state, positions = self._fused, list(map(self._position, variables))
+        state.is_traced |= not tf.executing_eagerly()
+        if state.unstarted:  # The weights may have been loaded after their state.
+            self._start_averages()
+            state.unstarted = None
+        if self.lazy:
+            self._warn_of_dense_tables(grads, positions)
+        distribution.check_mirrored(
+            f"the optimizer `{self.name}`", checks.unwrap("iterations", self._iterations)
+        )
+        options = {self.RENAMED.get(name, name): getattr(self, name) for name in self.OPTIONS}
+        options["decoupled_weight_decay"] = self.decoupled_weight_decay
+        step = path.Step(
+            self.RULE,
+            self._parameters(positions),
+            self._hyperparameters(variables, positions, learning_rate),
+            {name: x for name, x in options.items() if name in RULES[self.RULE].options},
+            self.seed,
+            clipping.Limits.of(self),
+            clip_after_sum=self.clip_after_sum,
+        )
+        if type(self)._clip_gradients is not RuleOptimizer._clip_gradients:
+            step.own_clipping = lambda given: checked_gradients(
+                list(self._clip_gradients(given)), list(variables), "variables"
+            )
+        return step
 
-    def _overwrite_model_variables_with_average_value(self, variables: Sequence[Variable]) -> None:
-        positions = [self._fused.position_of(x) for x in variables if x.trainable]
-        self._take_averages([i for i in positions if i in self._fused.kept["average"]])
+    def _hyperparameters(
+        self, variables: Sequence[Variable], positions: list[int], learning_rate: Any
+    ) -> dict[str, scalars.Converted]:
+        """Returns this step's, by the descriptor's names."""
+        settings = {name: getattr(self, name) for name in self.HYPERPARAMETERS}
+        values = {
+            self.RENAMED.get(name, name): hyperparameters.current(name, value, self._iterations)
+            for name, value in settings.items()
+            if value is not None
+        }
+        values["step"] = scalars.step(self.iterations + 1, 1)
+        values["lr"] = hyperparameters.current("learning_rate", learning_rate, self._iterations)
+        if self._fused.selections.has("scale_learning_rate"):
+            factors = self._fused.selections.factors("scale_learning_rate", positions)
+            values["lr"] = scalars.product(values["lr"], factors)
+        if "weight_decay" in values and not all(
+            decayed := [*map(self._use_weight_decay, variables)]
+        ):
+            values["weight_decay"] = scalars.product(
+                values["weight_decay"], np.array(decayed, float)
+            )
+        return values
+
+    def _overwrites_with_averages(self) -> tf.Tensor | None:
+        period = self.ema_overwrite_frequency  # type: ignore[attr-defined]
+        return tf.equal((self.iterations + 1) % period, 0) if period else None
+
+    def _update_one(self, gradient: Any, variable: Variable, learning_rate: Any) -> None:
+        grads = checked_gradients([gradient], [variable], "variable")
+        path.update(
+            self._describe_step(grads, [variable], learning_rate), grads, clipping.Clipping(), None
+        )
+
+    def _warn_of_dense_tables(self, grads: Sequence[Any], positions: list[int]) -> None:
+        """`lazy` does nothing for a dense gradient, and a step is then many times slower."""
+        state = self._fused
+        dense = [
+            i for i, g in zip(positions, grads, strict=True) if not isinstance(g, tf.IndexedSlices)
+        ]
+        tables = [i for i in dense if "embeddings" in path_of(state.weights[i]).split("/")[-1]]
+        if not tables and len(dense) == len(state.weights):
+            tables = [max(dense, key=lambda i: math.prod(checks.shape_of(state.weights[i])))]
+        if new := [i for i in tables if i not in state.dense_tables]:
+            state.dense_tables.update(new)
+            warn(
+                f"`lazy=True` has no effect on {some([path_of(state.weights[i]) for i in new])}, "
+                "whose gradient is dense. An `embeddings_regularizer` makes it so: use "
+                "`weight_decay` or an `activity_regularizer` instead. So does any use of the whole "
+                "table, as when it is tied to the output layer."
+            )
+
+
+def _finishing(build: Callable[..., None]) -> Callable[..., None]:
+    """Only when the outermost `build` returns does the optimizer have all its variables."""
+
+    @functools.wraps(build)
+    @tf.autograph.experimental.do_not_convert
+    def finishing(self: Any, *args: Any, **kwargs: Any) -> None:
+        with uninterrupted():
+            build(self, *args, **kwargs)
+            builds = (
+                vars(cls).get("build")
+                for cls in type(self).__mro__
+                if issubclass(cls, RuleOptimizer)
+            )
+            if next(filter(None, builds)) is finishing:
+                self._settle_loaded_state()
+
+    return finishing
+
+
+def checked_gradients(grads: list[Any], variables: list[Variable], name: str) -> list[Any]:
+    """Returns each gradient as a tensor, coalesced slices or None. `name` is `variables`'s.
+
+    Keras would drop what one list has too many, and broadcast shapes.
+    """
+    checks.check_same_length("grads", grads, name, variables)
+    weights = checks.distinct_variables({name: variables})[name]
+    distribution.check_strategy()
+    for variable, weight in zip(variables, weights, strict=True):
+        distribution.check_mirrored(f"`{path_of(variable)}`", weight)
+        _gpu.check(weight.device)
+    return [
+        None if grad is None else _checked_gradient(i, grad, f"{name}[{i}]", variable)
+        for i, (grad, variable) in enumerate(zip(grads, variables, strict=True))
+    ]
+
+
+def _checked_gradient(position: int, given: Any, name: str, variable: Variable) -> Any:
+    grad = checks.gradient("grads", position, given, name, variable, any_float=True)
+    is_settled = isinstance(grad, tf.IndexedSlices) or (
+        grad.shape.is_fully_defined() and variable.shape.is_fully_defined()
+    )
+    # The op would refuse it too, but knows neither name nor position. XLA knows every shape.
+    if is_settled or tf.__internal__.get_enclosing_xla_context() is not None:
+        return grad
+    shape, wanted = tf.shape(grad), tf.shape(checks.unwrap(name, variable))
+    whose = f"but the variable `{path_of(variable)}` at `{name}` has shape"
+    words = [f"`grads[{position}]` has shape", shape, whose, wanted]
+    rank = tf.minimum(tf.size(shape), tf.size(wanted))
+    fits = tf.equal(tf.size(shape), tf.size(wanted)) & tf.reduce_all(
+        tf.equal(shape[:rank], wanted[:rank])
+    )
+    with tf.control_dependencies([tf.Assert(fits, words, summarize=8)]):
+        return tf.identity(grad)

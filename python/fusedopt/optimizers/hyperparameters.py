@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import keras
 
 from fusedopt.ops import scalars
-from fusedopt.ops.lists import Variable, unwrap
+from fusedopt.ops.checks import Variable, unwrap
 
 Schedule: TypeAlias = keras.optimizers.schedules.LearningRateSchedule
 Hyperparameter: TypeAlias = scalars.Scalar | keras.Variable | Schedule | Callable[[], Any]

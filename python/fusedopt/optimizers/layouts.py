@@ -11,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from fusedopt.ops.lists import Variable, path_of, shape_of
+from fusedopt.ops.checks import Variable, path_of, shape_of
 
 # The path and the shape of each variable that an optimizer was built on.
 Layout = list[list[Any]]

@@ -10,10 +10,12 @@ import tensorflow as tf
 
 from fusedopt._interrupts import uninterrupted
 from fusedopt._warnings import warn
-from fusedopt.ops import lists, scalars
-from fusedopt.ops.lists import Variable
-from fusedopt.optimizers import clipping, distribution, fused, resuming, saved_state, settings
-from fusedopt.optimizers.base import FusedOptimizer
+from fusedopt.adapters.keras3 import Keras3Optimizer
+from fusedopt.ops import checks, scalars
+from fusedopt.ops.checks import Variable
+from fusedopt.ops.rules import SHARED
+from fusedopt.optimizers import base, resuming, saved_state, settings
+from fusedopt.step import clipping, distribution
 
 # Halving stops here, within the op's range. A scale of 0 could never grow again.
 _LEAST_SCALE = 2.0**-120
@@ -70,7 +72,7 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
     def __setattr__(self, name: str, value: Any) -> None:
         is_change = "_own" in vars(self)
         if name == "initial_scale":
-            value = float(scalars.real(name, scalars.known(value), 1, scalars.GRAD_SCALE))
+            value = float(scalars.real(name, scalars.known(value), 1, SHARED["grad_scale"]))
             if is_change and self.built and value != self.initial_scale:
                 warn("`initial_scale` has no effect after the build. Assign to `dynamic_scale`.")
         elif name == "dynamic_growth_steps":
@@ -90,16 +92,16 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
 
     def _is_inners(self, name: str) -> bool:
         inner = self.inner_optimizer
-        return isinstance(inner, FusedOptimizer) and inner._is_setting(name)
+        return isinstance(inner, Keras3Optimizer) and inner._is_setting(name)
 
     @tf.autograph.experimental.do_not_convert
     @uninterrupted()
     def build(self, var_list: Iterable[Variable]) -> None:
         if self.built:
             return
-        variables = lists.as_list("var_list", var_list)
-        lists.distinct_variables({"var_list": variables})
-        if isinstance(self.inner_optimizer, FusedOptimizer):
+        variables = checks.as_list("var_list", var_list)
+        checks.distinct_variables({"var_list": variables})
+        if isinstance(self.inner_optimizer, Keras3Optimizer):
             self.inner_optimizer.build(variables)  # First, as it may refuse them.
         super().build(variables)
         self._take_loaded_scale()
@@ -115,30 +117,29 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
         self, grads: Iterable[Any], trainable_variables: Iterable[Variable] | None = None
     ) -> None:
         """Unscales the gradients and applies them, or skips the step. Then adjusts the scale."""
-        grads = lists.as_list("grads", grads)
+        grads = checks.as_list("grads", grads)
         variables = None
         if trainable_variables is not None:
-            variables = lists.as_list("trainable_variables", trainable_variables)
+            variables = checks.as_list("trainable_variables", trainable_variables)
         if not grads and not variables:
             return
         if variables is None and not self.built:
             raise ValueError("Give `trainable_variables`, or first call `optimizer.build`.")
         if variables is not None and not self.built:  # A refused step builds nothing.
-            grads = fused.checked_gradients(grads, variables, "trainable_variables")
+            grads = base.checked_gradients(grads, variables, "trainable_variables")
         self._own.is_traced |= not tf.executing_eagerly()
         inner = self.inner_optimizer
-        if isinstance(inner, FusedOptimizer) and inner.gradient_accumulation_steps:
-            # It will need them dense. Done here, a bad index stops the scale from changing too.
-            grads = inner._densified(grads, variables)
         own_check = type(self).check_finite is not LossScaleOptimizer.check_finite
-        if own_check or not (isinstance(inner, FusedOptimizer) and inner._can_skip()):
+        if own_check or not (isinstance(inner, Keras3Optimizer) and inner._can_skip()):
             super().apply(grads, variables)
             return
         with keras.name_scope(self.name, caller=self):
             self.build(variables or [])
         distribution.check_mirrored(f"the optimizer `{self.name}`", self.dynamic_scale.value)
         scale = tf.convert_to_tensor(self.dynamic_scale)
-        applied, overflowed = inner._apply_scaled(grads, variables, tf.cast(scale, tf.float64))
+        outcome = inner._apply_scaled(grads, variables, tf.cast(scale, tf.float64))
+        assert outcome is not None
+        applied, overflowed = outcome
         count = self.step_counter + tf.cast(applied, tf.int64)
         grows = applied & (count >= self.dynamic_growth_steps)
         halved = tf.maximum(scale / 2, _LEAST_SCALE)
@@ -148,7 +149,7 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
     def check_finite(self, grads: Iterable[Any]) -> tf.Tensor:
         """Returns whether every gradient is finite, on every replica."""
         given = [grad for grad in grads if grad is not None]
-        return ~distribution.on_any_replica(clipping.any_not_finite(given))
+        return ~distribution.on_any_replica(clipping.any_not_finite(clipping.norms_of(given)))
 
     def exclude_from_weight_decay(self, *args: Any, **kwargs: Any) -> None:
         """Passes the call on to the inner optimizer."""
@@ -157,7 +158,7 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
     def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
         """Stores `variables`, with a scale that has been loaded but still waits for the build."""
         inner = self.inner_optimizer
-        is_ours = isinstance(inner, FusedOptimizer)
+        is_ours = isinstance(inner, Keras3Optimizer)
         saved = inner._saved() if is_ours else saved_state.Saved(inner.variables, None)
         values = [*self._variables, *(self._own.loaded or []), *saved.values]
         saved_state.write(store, saved_state.Saved(values, saved.contents))
@@ -202,7 +203,7 @@ def _new_wrapper(cls: type, inner_optimizer: Any = None, *args: Any, **kwargs: A
     `compile` adds it unasked and has no hook, so around our optimizers it is made as ours.
     """
     held = getattr(inner_optimizer, "optimizers", [inner_optimizer])  # Of a MultiOptimizer.
-    is_ours = any(isinstance(optimizer, FusedOptimizer) for optimizer in held)
+    is_ours = any(isinstance(optimizer, Keras3Optimizer) for optimizer in held)
     stock = keras.optimizers.LossScaleOptimizer
     wrapper: Any = object.__new__(LossScaleOptimizer if is_ours and cls is stock else cls)
     if (

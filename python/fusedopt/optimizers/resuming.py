@@ -8,11 +8,12 @@ import tensorflow as tf
 
 from fusedopt._interrupts import uninterrupted
 from fusedopt._warnings import warn
-from fusedopt.ops import lists
-from fusedopt.ops.lists import Variable
-from fusedopt.optimizers import distribution, hyperparameters, layouts, saved_state
+from fusedopt.ops import checks
+from fusedopt.ops.checks import Variable
+from fusedopt.optimizers import hyperparameters, layouts, saved_state
 from fusedopt.optimizers.saved_state import Contents, Saved, Waiting
 from fusedopt.optimizers.state import HasState
+from fusedopt.step import distribution
 
 
 class Resuming(HasState):
@@ -34,7 +35,7 @@ class Resuming(HasState):
         return Saved(self.variables, self._contents())
 
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
-        """Loads each weight's saved state, now or at the build, and warns of any that is lost."""
+        """Loads each weight's saved state, now or at the build, and warns of what it drops."""
         saved, state = saved_state.without_wrapper(saved_state.read(store)), self._fused
         if not saved.values:  # The model was not compiled.
             return
@@ -85,7 +86,7 @@ class Resuming(HasState):
         restarts = not (is_whole or match.sources) or self._has_new_schedule(waiting, own, is_whole)
 
         fresh = [i for i, role in enumerate(own.roles) if role and i not in match.sources]
-        values = {i: np.zeros(variables[i].shape, np.int8) for i in fresh}
+        values = {i: self._fresh(variables[i], own.roles[i]) for i in fresh}
         values |= {i: saved.values[source] for i, source in match.sources.items()}
         if is_whole and not saved_state.misfit(variables, saved.values):  # A subclass's own.
             rest = range(len(waiting.replaced), len(variables))
@@ -163,7 +164,7 @@ class Resuming(HasState):
             for kind, variables in state.kept.items()
             for position, variable in variables.items()
         }
-        roles = [role_of.get(id(lists.unwrap("variables", x))) for x in self.variables]
+        roles = [role_of.get(id(checks.unwrap("variables", x))) for x in self.variables]
         digests = list(map(layouts.digest, state.weights))
         rate = self._scheduled_rate(self._iterations)
         return Contents(self.RULE, layouts.of(state.weights), digests, roles, rate)
@@ -182,13 +183,16 @@ class Resuming(HasState):
     def set_weights(self, weights: Iterable[Any]) -> None:
         """Sets all of `variables`, by position, or none. Values that do not fit are an error."""
         state, values, variables = self._fused, list(weights), self.variables
-        if values and not np.any(values[0]):  # Before the first step, the slots are zero.
+        if values and not np.any(values[0]):  # Before the first step, the slots are fresh.
             if len(values) == state.unbuilt_count:
-                values += [np.zeros(variable.shape) for variable in variables[len(values) :]]
+                values += [*map(self._fresh, variables, self._contents().roles)][len(values) :]
             elif not state.is_built:
                 values = values[: len(variables)]
         set_all(self, values, state.is_built)
         state.waiting, state.unstarted = None, (0, [])
+
+    def _fresh(self, variable: Variable, role: Any) -> Any:
+        return np.broadcast_to(self._start_of(role[0]) if role else 0, variable.shape)
 
     def _assign(self, values: Sequence[Any]) -> None:
         for variable, value in zip(self.variables, values, strict=False):

@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from fusedopt._warnings import some
-from fusedopt.ops.lists import Variable, path_of
+from fusedopt.ops.checks import Variable, path_of
 from fusedopt.optimizers import layouts
 from fusedopt.optimizers.layouts import Layout
 

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from fusedopt._warnings import some, warn
 from fusedopt.ops import scalars
-from fusedopt.ops.lists import Variable, as_list, path_of, unwrap
+from fusedopt.ops.checks import Variable, as_list, path_of, unwrap
 from fusedopt.optimizers import layouts
 from fusedopt.optimizers.layouts import Layout
 

@@ -8,23 +8,20 @@ from typing import Any, ClassVar, TypeAlias
 import tensorflow as tf
 
 from fusedopt._warnings import warn
-from fusedopt.ops import lists, scalars
-from fusedopt.ops.lists import Variable
+from fusedopt.ops import checks, scalars
+from fusedopt.ops.checks import Variable
+from fusedopt.ops.rules import RULES, SHARED
 from fusedopt.optimizers import hyperparameters
 from fusedopt.optimizers.selections import Selections
 from fusedopt.optimizers.state import HasState
+from fusedopt.step.clipping import LIMITS
 
 # Given a setting's name and value, it returns what the optimizer keeps, or raises.
 Check: TypeAlias = Callable[[str, Any], Any]
 
-_LIMITS = ("clipnorm", "global_clipnorm", "clipvalue")  # The first that is set holds.
 _EMA_DEFAULTS = {"ema_momentum": 0.99, "ema_overwrite_frequency": None}
-# Settings that need variables, which only the build makes.
-_KIND_NEEDED = {
-    "use_ema": "average",
-    "gradient_accumulation_steps": "gradient_accumulator",
-    "amsgrad": "velocity_hat",
-}
+# Settings that need variables, which only the build makes. So do those of a rule's optional slots.
+_KIND_NEEDED = {"use_ema": "average", "gradient_accumulation_steps": "gradient_accumulator"}
 
 
 def switch(name: str, value: Any) -> bool:
@@ -39,7 +36,7 @@ def _number(allowed: scalars.Range, default: float | None = None) -> Check:
             return default
         if isinstance(value, Variable) or tf.is_symbolic_tensor(value):
             scalars.real(name, value, 1, None)
-            return lists.unwrap(name, value) if isinstance(value, Variable) else value
+            return checks.unwrap(name, value) if isinstance(value, Variable) else value
         if callable(value):
             raise TypeError(f"`{name}` must be a number or a variable. Received: {name}={value!r}")
         return float(scalars.real(name, scalars.static(value), 1, allowed))
@@ -69,10 +66,10 @@ def text(name: str, value: Any) -> str | None:
 
 # Those of every stock optimizer. A limit that is not positive means no clipping.
 INHERITED: Mapping[str, Check] = {
-    **dict.fromkeys(_LIMITS, _number(scalars.Range(-math.inf, math.inf, "a number"))),
-    "loss_scale_factor": _number(scalars.GRAD_SCALE),
+    **dict.fromkeys(LIMITS, _number(scalars.Range(-math.inf, math.inf, "a number"))),
+    "loss_scale_factor": _number(SHARED["grad_scale"]),
     "use_ema": switch,
-    "ema_momentum": _number(scalars.UP_TO_ONE, _EMA_DEFAULTS["ema_momentum"]),
+    "ema_momentum": _number(SHARED["ema_momentum"], _EMA_DEFAULTS["ema_momentum"]),
     "ema_overwrite_frequency": _period(1),
     "gradient_accumulation_steps": _period(2),
     "jit_compile": switch,
@@ -92,6 +89,7 @@ def warn_if_traced(state: Any, name: str, may_be_variable: bool) -> None:
 class Settings(HasState):
     """The part of a fused optimizer that holds its settings."""
 
+    # `arguments.from_descriptor` makes these two from the rule's descriptor.
     HYPERPARAMETERS: ClassVar[Mapping[str, scalars.Range]]  # Numbers, variables or schedules.
     OPTIONS: ClassVar[Mapping[str, Check]]  # The rule's other settings.
     SCHEDULES: ClassVar[Any]  # That Keras's `optimizers.schedules` module.
@@ -128,9 +126,9 @@ class Settings(HasState):
         if name == "learning_rate":
             if not (tf.is_tensor(value) or callable(value)):
                 # Once it is in a variable on a GPU, a bad rate could only make steps be skipped.
-                scalars.real(name, value, 1, scalars.NON_NEGATIVE)
+                scalars.real(name, value, 1, SHARED["lr"])
             elif callable(value) and is_change and value is not vars(self).get("_learning_rate"):
-                hyperparameters.checked(name, value, scalars.NON_NEGATIVE)
+                hyperparameters.checked(name, value, SHARED["lr"])
                 warn_if_traced(self._fused, name, may_be_variable=True)
         elif self._is_setting(name):
             value, held = self._checked_setting(name, value), vars(self).get(name)
@@ -148,21 +146,18 @@ class Settings(HasState):
         super().__setattr__(name, value)
 
     def _allows_change(self, name: str, value: Any) -> bool:
-        """Warns of a change that will not have its whole effect. The rule may refuse one."""
+        """Warns of a change that will not have its whole effect."""
         state = self._fused
-        if (
-            name in _KIND_NEEDED
-            and value
-            and state.is_built
-            and _KIND_NEEDED[name] not in state.kept
-        ):
+        needed = _KIND_NEEDED | {user: slot for slot, user in RULES[self.RULE].slots.items()}
+        is_on = tf.is_tensor(value) or bool(value)
+        if name in needed and is_on and state.is_built and needed[name] not in state.kept:
             warn(
                 f"`{name}` stays off: it needs variables that only the build makes. Give it to a "
                 "new optimizer."
             )
             return False
-        others = [x for x in _LIMITS if x != name and getattr(self, x) is not None]
-        if name in _LIMITS and value is not None and others:
+        others = [x for x in LIMITS if x != name and getattr(self, x) is not None]
+        if name in LIMITS and value is not None and others:
             warn(f"`{name}` and `{others[0]}` are both set, and only one holds. Set one to None.")
         # What is assigned during a trace is that trace's own business.
         if name not in ("name", "jit_compile") and tf.executing_eagerly():

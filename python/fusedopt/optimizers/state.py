@@ -1,16 +1,16 @@
 """What the parts of a fused optimizer share."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from fusedopt.ops import lists
-from fusedopt.ops.lists import Variable
-from fusedopt.optimizers.precision import Precision
+from fusedopt.ops import checks
+from fusedopt.ops.checks import Variable
 from fusedopt.optimizers.saved_state import Waiting
 from fusedopt.optimizers.selections import Selections
+from fusedopt.step.precision import Precision
 
 
 @dataclasses.dataclass
@@ -38,14 +38,15 @@ class State:
         return self.unbuilt_count is not None
 
     def position_of(self, variable: Variable) -> int | None:
-        return self.positions.get(id(lists.unwrap("var_list", variable)))
+        return self.positions.get(id(checks.unwrap("var_list", variable)))
 
 
 class HasState:
     """The members that a rule, an adapter or the stock optimizer provides."""
 
     RULE: ClassVar[str]  # Saved slots load only into an optimizer of the same rule.
-    SLOTS: ClassVar[Sequence[str]]
+    # For each slot that does not start at zero, the attribute that holds its first value.
+    SLOT_STARTS: ClassVar[Mapping[str, str]] = {}
 
     _fused: State
     _iterations: Variable
@@ -53,3 +54,6 @@ class HasState:
     iterations: Variable
     variables: list[Variable]
     name: str
+
+    def _start_of(self, kind: str) -> float:
+        return float(getattr(self, self.SLOT_STARTS[kind])) if kind in self.SLOT_STARTS else 0.0

@@ -1,0 +1,180 @@
+"""The adapter to Keras 3. Every use of its private hooks is in this file."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from fusedopt._interrupts import uninterrupted
+from fusedopt.ops import checks, scalars
+from fusedopt.ops.checks import Variable, path_of
+from fusedopt.ops.rules import RULES, SHARED
+from fusedopt.optimizers import arguments, base, hyperparameters
+from fusedopt.optimizers.hyperparameters import Hyperparameter
+from fusedopt.step import distribution, path
+from fusedopt.step.accumulation import Accumulation
+from fusedopt.step.averaging import Averaging
+
+
+def optimizer(cls: arguments.Optimizer) -> arguments.Optimizer:
+    """Completes a class from its rule's descriptor, and lets Keras's files name it."""
+    keras.saving.register_keras_serializable(package="fusedopt")(cls)
+    return arguments.from_descriptor(cls)
+
+
+class Keras3Optimizer(base.RuleOptimizer, keras.optimizers.Optimizer):
+    """A Keras optimizer whose whole update is one op per device and dtype."""
+
+    SCHEDULES = keras.optimizers.schedules
+
+    def __init__(self, learning_rate: Hyperparameter, **kwargs: Any) -> None:
+        if (backend := keras.config.backend()) != "tensorflow":
+            raise RuntimeError(
+                f"fusedopt needs Keras's TensorFlow backend, but the backend is {backend!r}. Set "
+                "KERAS_BACKEND=tensorflow before importing Keras."
+            )
+        rate = hyperparameters.checked("learning_rate", learning_rate, SHARED["lr"])
+        # Keras makes no variable for a rate that is a function, so the caller's can take its place.
+        given = isinstance(rate, tf.Variable)
+        super().__init__(learning_rate=(lambda: rate) if given else rate, **kwargs)
+        if given:
+            self._learning_rate = keras.Variable(rate, trainable=False, name="learning_rate")
+
+    def build(self, var_list: Iterable[Variable]) -> None:
+        """Creates the slots, and settles which variables each exclusion and factor holds."""
+        if not self.built:
+            with self._building(var_list) as variables:
+                super().build(variables)
+
+    def add_variable_from_reference(
+        self, reference_variable: Variable, name: str | None = None, initializer: Any = "zeros"
+    ) -> keras.Variable:
+        """As in Keras, except that slots have `state_dtype`, and other state is never 16-bit."""
+        slots = RULES[self.RULE].slots
+        if name is None or name not in (*slots, "average", "gradient_accumulator"):
+            return super().add_variable_from_reference(reference_variable, name, initializer)
+        weight = checks.unwrap("reference_variable", reference_variable)
+        direct = self._overwrite_variable_with_gradient(reference_variable)
+        dtype = (weight.dtype if direct else checks.real_dtype(weight.dtype)).name
+        if name in slots:
+            dtype = self._fused.precision.slot_dtype(weight)
+        if self._start_of(name):
+            initializer = keras.initializers.Constant(self._start_of(name))
+
+        def copy_of_weight(shape: Any, dtype: str) -> tf.Tensor:
+            return tf.cast(weight, dtype)
+
+        start = copy_of_weight if name == "average" else initializer
+        variable = self._add(reference_variable, name, dtype, start)
+        self._keep(name, reference_variable, variable)
+        return variable
+
+    def _add_like(self, variable: Variable, name: str, dtype: str) -> tf.Variable:
+        return self._add(variable, name, dtype, "zeros").value
+
+    def _add(self, like: Variable, name: str, dtype: str, initializer: Any) -> keras.Variable:
+        weight, shape = checks.unwrap("reference_variable", like), checks.shape_of(like)
+        prefix = path_of(like).replace("/", "_").replace(":", "_")
+        with (
+            tf.init_scope(),
+            self._distribution_strategy.extended.colocate_vars_with(weight),
+            distribution.filled_locally(shape, dtype, self._start_of(name)),
+            # TensorFlow builds and keeps a kernel for each new name that a tf.Variable gets, which
+            # takes longer than the rest of making one. The Keras variable keeps its full name.
+            tf.variable_creator_scope(lambda create, **kwargs: create(**kwargs | {"name": name})),
+        ):
+            return self.add_variable(shape, initializer, dtype, name=f"{prefix}_{name}")
+
+    @property
+    def _model_variables_moving_average(self) -> Any:
+        """The `SwapEMAWeights` callback reads this, and puts what it finds in the model."""
+        if "_model_variables_moving_average" not in vars(self):
+            raise AttributeError("_model_variables_moving_average")
+        self._start_averages()
+        return vars(self)["_model_variables_moving_average"]
+
+    @_model_variables_moving_average.setter
+    def _model_variables_moving_average(self, averages: Any) -> None:
+        self.__dict__["_model_variables_moving_average"] = averages
+
+    @tf.autograph.experimental.do_not_convert
+    def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]]) -> keras.Variable:
+        """Applies `(gradient, variable)` pairs, and returns the iteration count."""
+        pairs = list(grads_and_vars)
+        self.apply([grad for grad, _ in pairs], [variable for _, variable in pairs])
+        return self._iterations
+
+    @tf.autograph.experimental.do_not_convert
+    @uninterrupted()
+    def apply(
+        self, grads: Iterable[Any], trainable_variables: Iterable[Variable] | None = None
+    ) -> None:
+        """Applies one gradient, or None, to each variable; by default to those it was built on."""
+        self._apply_scaled(grads, trainable_variables, None)
+
+    def _can_skip(self) -> bool:
+        """Whether `_apply_scaled` does all that `apply` would."""
+        return getattr(self.apply, "__func__", None) is Keras3Optimizer.apply
+
+    def _apply_scaled(
+        self, grads: Iterable[Any], given: Iterable[Variable] | None, loss_scale: tf.Tensor | None
+    ) -> path.Outcome | None:
+        """Takes a step. With a `loss_scale` it skips it if a gradient is not finite."""
+        grads, name = checks.as_list("grads", grads), "trainable_variables"
+        if given is None and not (grads and self.built):
+            super().apply(grads)  # For its error.
+            return None
+        variables = checks.as_list(name, self._trainable_variables if given is None else given)
+        grads = base.checked_gradients(grads, variables, name)
+        if not grads:
+            return None
+        with keras.name_scope(self.name, caller=self):
+            if not self.built:
+                self.build(variables)
+            self._check_variables_are_known(variables)
+            self._settle_loaded_state()
+            pairs = list(zip(*self._filter_empty_gradients(grads, variables), strict=True))
+            updated = [
+                pair for pair in pairs if not self._overwrite_variable_with_gradient(pair[1])
+            ]
+            grads = [grad for grad, _ in updated]
+            step = self._describe_step(grads, [x for _, x in updated], self.learning_rate)
+            step.loss_scale = loss_scale
+            step.overwritten = [
+                (self._parameters([self._position(x)])[0], value)
+                for value, x in pairs
+                if self._overwrite_variable_with_gradient(x)
+            ]
+            outcome = path.take(self._with_keras_features(step), grads)
+        # Keras's `assign_add` reads and then writes, and would lose other threads' steps.
+        self._iterations.value.assign_add(tf.cast(outcome.counts, tf.int64), read_value=False)
+        return outcome
+
+    def _with_keras_features(self, step: path.Step) -> path.Step:
+        kept = self._fused.kept
+        if (factor := self.loss_scale_factor) is not None:
+            step.fixed_scale = scalars.real("loss_scale_factor", factor, 1, SHARED["grad_scale"])
+        if steps := self.gradient_accumulation_steps:
+            is_due = tf.equal((self._iterations + 1) % steps, 0)
+            step.accumulating = Accumulation(
+                steps, is_due, [*kept["gradient_accumulator"].values()]
+            )
+        if self.use_ema:
+            momentum = scalars.real("ema_momentum", self.ema_momentum, 1, SHARED["ema_momentum"])
+            # The averages start at zero, so the first step replaces them.
+            momentum = tf.cast(tf.not_equal(self.iterations, 0), tf.float64) * scalars.tensor(
+                momentum
+            )
+            idle = kept.get("average", {}).keys() - {x.position for x in step.parameters}
+            step.averages = Averaging(
+                momentum, self._parameters(sorted(idle)), self._overwrites_with_averages()
+            )
+        return step
+
+    def update_step(self, gradient: Any, variable: Variable, learning_rate: Any) -> None:
+        """Updates one variable, weight decay included. `apply` does not go through this."""
+        self._update_one(gradient, variable, learning_rate)
+
+    def _position(self, variable: Variable) -> int:
+        return int(self._get_variable_index(variable))

@@ -1,0 +1,63 @@
+"""Gives an optimizer class its arguments: the stock ones, and the rule's other options."""
+
+import functools
+import inspect
+from typing import Any, TypeVar
+
+from fusedopt.ops import scalars
+from fusedopt.ops.rules import RULES, SHARED
+from fusedopt.optimizers import settings
+from fusedopt.optimizers.base import RuleOptimizer
+
+Optimizer = TypeVar("Optimizer", bound=type[RuleOptimizer])
+
+
+def from_descriptor(cls: Optimizer) -> Optimizer:
+    """Sets the class's `HYPERPARAMETERS`, `OPTIONS` and constructor.
+
+    The stock optimizer is its last base. A rule that Keras lacks has a method `_arguments` instead,
+    whose signature lists them. A shared option that the class itself sets is no argument.
+    """
+    rule = RULES[cls.RULE]
+    listing = getattr(cls, "_arguments", None) or vars(cls.__bases__[-1])["__init__"]
+    *parameters, rest = inspect.signature(listing).parameters.values()
+    listed = {
+        cls.RENAMED.get(parameter.name, parameter.name): parameter.name for parameter in parameters
+    }
+
+    ranges = rule.hyperparameters
+    cls.HYPERPARAMETERS = {
+        name: ranges[own] for own, name in listed.items() if own in ranges.keys() - SHARED
+    }
+    cls.HYPERPARAMETERS |= {"weight_decay": ranges["weight_decay"]}
+    fixed = {name for name in rule.options if name in vars(cls)} | (
+        {"lazy"} if rule.takes_norms else set()
+    )
+    options: dict[str, settings.Check] = {}
+    for name, choices in dict(rule.options, clip_after_sum=[]).items():
+        if name in fixed:
+            continue
+        options[name] = (
+            functools.partial(scalars.choice, choices=choices) if choices else scalars.flag
+        )
+        if name not in listed:
+            default = choices[0] if choices else getattr(RuleOptimizer, name, False)
+            parameters.append(
+                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
+            )
+        elif not hasattr(cls, "_arguments"):
+            options[name] = settings.switch
+    cls.OPTIONS = options
+    signature = inspect.Signature([*parameters, rest])
+
+    def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        if refused := fixed & kwargs.keys():
+            raise ValueError(f"`{min(refused)}` is not an argument of {cls.__name__}.")
+        bound = signature.bind(self, *args, **kwargs)
+        bound.apply_defaults()
+        _, *named, (_, others) = bound.arguments.items()
+        super(cls, self).__init__(**dict(named), **others)  # type: ignore[arg-type]
+
+    __init__.__signature__ = signature  # type: ignore[attr-defined]
+    cls.__init__ = __init__  # type: ignore[method-assign, assignment]
+    return cls

@@ -1,0 +1,49 @@
+"""Gradient accumulation. Keras's accumulators hold the sum of the unscaled gradients."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from fusedopt import ops
+from fusedopt.ops import checks, dispatch, sparse
+from fusedopt.step.parameter import Gradient, Parameter
+
+
+@dataclasses.dataclass
+class Accumulation:
+    steps: int
+    is_due: tf.Tensor  # Whether this call is the one that updates.
+    accumulators: list[tf.Variable]  # All of them, even those that get no gradient now.
+
+
+def add(
+    parameters: Sequence[Parameter], grads: Sequence[Gradient], scale: Any, skip: tf.Tensor
+) -> None:
+    """Adds in place, in one pass, and for a sparse gradient only to its rows."""
+    operands = [
+        dispatch.Operand(x.accumulator, sparse.cast(grad, checks.real_dtype(x.weight.dtype)), {})
+        for x, grad in zip(parameters, grads, strict=True)
+    ]
+    values = {"lr": tf.constant(1, tf.float64), "grad_scale": scale, "found_inf": skip}
+    dispatch.run("descent", operands, values, {"maximize": True, "lazy": True})
+
+
+def total(position: int, parameter: Parameter, as_rows: bool, is_due: tf.Tensor) -> Gradient:
+    """Returns what has been accumulated. With `as_rows`, that is its rows that are not zero."""
+    dense = tf.convert_to_tensor(parameter.accumulator)
+    if not as_rows:
+        return dense
+    shape = tf.shape(dense, tf.int64)
+    is_touched = tf.cond(
+        is_due,
+        lambda: tf.reduce_any(tf.not_equal(dense, 0), tf.range(1, tf.rank(dense))),
+        lambda: tf.zeros(shape[:1], tf.bool),
+    )
+    rows = tf.reshape(tf.where(is_touched), [-1])
+    return sparse.coalesce(position, tf.IndexedSlices(tf.gather(dense, rows), rows), shape)
+
+
+def clear(accumulation: Accumulation, when: tf.Tensor) -> None:
+    tf.cond(when, lambda: ops.foreach_zero(accumulation.accumulators), lambda: None)

@@ -1,0 +1,46 @@
+"""Moving averages of the weights, where the update itself cannot move them."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from fusedopt.ops import checks, dispatch, sparse
+from fusedopt.step import distribution, precision
+from fusedopt.step.parameter import Gradient, Parameter
+
+
+@dataclasses.dataclass
+class Averaging:
+    momentum: tf.Tensor
+    idle: list[Parameter]  # These have no gradient, but their averages move too.
+    overwrites: tf.Tensor | None  # Whether the weights take their averages after this step.
+
+
+def move(parameters: Sequence[Parameter], momentum: tf.Tensor, skip: tf.Tensor) -> None:
+    """Takes a step that changes no weight, which moves each average in place."""
+    operands = [x.operand(_zero(x.weight), with_slots=False, with_average=True) for x in parameters]
+    values = {"lr": tf.zeros_like(momentum), "ema_momentum": momentum, "found_inf": skip}
+    dispatch.run("descent", operands, values, {})
+
+
+def _zero(weight: tf.Variable) -> Gradient:
+    shape = checks.shape_of(weight)
+    if not shape:
+        return tf.zeros([], weight.dtype)
+    return sparse.Coalesced(tf.zeros([0, *shape[1:]], weight.dtype), tf.zeros([0], tf.int64))
+
+
+def overwrite(
+    parameters: Sequence[Parameter], assign: Callable[..., Any] = distribution.assign_here
+) -> None:
+    """Writes their averages over the weights: by default, over this replica's."""
+    for x in parameters:
+        if x.remainder is None:
+            assign(x.weight, tf.cast(x.average, x.weight.dtype))
+        else:
+            for target, part in zip(
+                (x.weight, x.remainder), precision.split(x.average), strict=True
+            ):
+                assign(target, part)

@@ -1,0 +1,100 @@
+"""Sums over replicas, and refuses the uses of tf.distribute under which a step would be wrong.
+
+Each replica applies the summed gradient to its own copy of the variables. Where replicas share one
+copy, that would apply it several times.
+"""
+
+import collections
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from fusedopt.ops import sparse
+from fusedopt.ops.checks import Variable, real_dtype, unwrap
+
+_STRATEGIES = (
+    tf.distribute.MirroredStrategy,
+    tf.distribute.MultiWorkerMirroredStrategy,
+    tf.distribute.OneDeviceStrategy,
+)
+
+
+def check_strategy() -> None:
+    strategy = tf.distribute.get_strategy()
+    if tf.distribute.has_strategy() and not isinstance(strategy, _STRATEGIES):
+        raise NotImplementedError(f"fusedopt does not support {type(strategy).__name__}.")
+    if tf.distribute.in_cross_replica_context():
+        raise RuntimeError("Under a strategy, apply gradients inside `strategy.run`.")
+
+
+def check_mirrored(owner: str, variable: tf.Variable) -> None:
+    shared = not isinstance(variable, tf.distribute.DistributedValues)
+    if shared and tf.distribute.get_strategy().num_replicas_in_sync > 1:
+        raise ValueError(f"The replicas would share {owner}. Create it inside `strategy.scope()`.")
+
+
+def filled_locally(
+    shape: list[int], dtype: str, value: float
+) -> contextlib.AbstractContextManager[Any]:
+    """Within it, each worker fills a new variable by itself.
+
+    TensorFlow would send the first worker's value to the others, which it cannot do for bfloat16 or
+    int16. A lower priority than the strategy's puts this creator after it.
+    """
+
+    def create_filled(create: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:
+        return create(**kwargs | {"initial_value": lambda: tf.fill(shape, tf.cast(value, dtype))})
+
+    if dtype not in ("bfloat16", "int16"):
+        return contextlib.nullcontext()
+    graph = tf.compat.v1.get_default_graph()
+    scope: contextlib.AbstractContextManager[Any] = graph._variable_creator_scope(
+        create_filled, priority=50
+    )
+    return scope
+
+
+def is_replicated() -> bool:
+    replica = tf.distribute.get_replica_context()
+    return replica is not None and replica.num_replicas_in_sync > 1
+
+
+def summed(tensors: list[Any]) -> list[Any]:
+    """Returns each tensor's sum over the replicas, in the dtype that it is computed in."""
+    if not is_replicated():
+        return tensors
+    # TensorFlow packs one call's tensors together, so they must share a dtype. It cannot reduce
+    # bfloat16 with NCCL, and a sum in float16 could overflow.
+    by_dtype: dict[tf.DType, dict[int, Any]] = collections.defaultdict(dict)
+    for i, x in enumerate(tensors):
+        wide = sparse.cast(x, real_dtype(x.dtype))
+        if isinstance(x, tf.IndexedSlices):  # Slices are joined, and so no longer coalesced.
+            wide = tf.IndexedSlices(wide.values, x.indices, x.dense_shape)
+        by_dtype[wide.dtype][i] = wide
+    sums: dict[int, Any] = {}
+    for group in by_dtype.values():
+        reduced = tf.distribute.get_replica_context().all_reduce("SUM", list(group.values()))
+        sums.update(zip(group, reduced, strict=True))
+    return [sparse.coalesced(i, sums[i]) for i in range(len(tensors))]
+
+
+def assign_everywhere(variable: Variable, value: Any) -> None:
+    """Sets every copy at once, even from one replica's thread or while a function is traced."""
+    held = unwrap("variable", variable)
+    with tf.init_scope():
+        if not tf.is_tensor(value):
+            value = np.asarray(value).astype(held.dtype.as_numpy_dtype)
+        for copy in getattr(held, "values", [held]):
+            copy.assign(tf.cast(value, held.dtype))
+
+
+def assign_here(variable: Any, value: tf.Tensor) -> None:
+    """Sets this replica's copy. `assign` may call on the others, and average their values."""
+    tf.raw_ops.AssignVariableOp(resource=variable.handle, value=value, validate_shape=True)
+
+
+def on_any_replica(flag: tf.Tensor) -> tf.Tensor:
+    return summed([tf.cast(flag, tf.float32)])[0] > 0 if is_replicated() else flag

@@ -1,0 +1,113 @@
+"""What every rule in the table has beyond one device and one Keras."""
+
+import fusedopt
+import keras
+import numpy as np
+import pytest
+import stock
+import tensorflow as tf
+import tf_keras
+from kits import Kit, fit
+from rules import each_rule, each_stock_rule
+from support import arrays, assert_close, mirrored, snapshot
+
+SHAPES = [(5, 3), (7,)]
+KITS = {"keras": (keras, fusedopt), "tf_keras": (tf_keras, fusedopt.tf_keras)}
+
+
+def share(replica, step):
+    """Replica 0's are large, and of the opposite sign."""
+    return [tf.sin(x + step) * (1 - 10 * (1 - replica)) for x in arrays(1, shapes=SHAPES)]
+
+
+def on_replicas(new, wrap=tf.function, steps=6):
+    with mirrored().scope():
+        w, optimizer = [keras.Variable(x) for x in arrays(0, shapes=SHAPES)], new()
+        optimizer.build(w)
+
+    def step(number):
+        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+        optimizer.apply(share(tf.cast(replica, "float32"), number), w)
+
+    run = wrap(lambda number: mirrored().run(step, [number]))
+    for number in range(steps):
+        run(tf.constant(float(number)))
+    assert snapshot(x.value.values[0] for x in w) == snapshot(x.value.values[1] for x in w)
+    return w, optimizer, run
+
+
+def on_one_device(optimizer, accumulated, clip_share=lambda grads: grads):
+    w = [keras.Variable(x) for x in arrays(0, shapes=SHAPES)]
+    for first in range(0, 6, accumulated):
+        shares = []
+        for replica in (0.0, 1.0):
+            batches = [share(replica, float(first + k)) for k in range(accumulated)]
+            shares.append(clip_share([sum(x) / accumulated for x in zip(*batches, strict=True)]))
+        optimizer.apply([a + b for a, b in zip(*shares, strict=True)], w)
+    return w
+
+
+@each_rule
+@pytest.mark.parametrize("accumulated", [1, 3])
+@pytest.mark.parametrize("after_sum", [False, True])
+def test_replicas_accumulate_and_clip_their_shares_or_their_sum(rule, accumulated, after_sum):
+    settings = {"gradient_accumulation_steps": accumulated, "clip_after_sum": after_sum}
+    ours, _, _ = on_replicas(lambda: rule.new(global_clipnorm=1.0, **settings))
+    if after_sum:
+        expected = on_one_device(rule.new(stock, global_clipnorm=1.0), accumulated)
+    else:
+        expected = on_one_device(
+            rule.new(stock), accumulated, lambda x: tf.clip_by_global_norm(x, 1.0)[0]
+        )
+    assert_close(ours, expected, 1e-5)
+
+
+def test_clipping_after_the_sum_stays_in_the_op():
+    _, _, run = on_replicas(lambda: fusedopt.AdamW(clipvalue=1.0, clip_after_sum=True), steps=1)
+    operations = run.get_concrete_function(tf.constant(0.0)).graph.get_operations()
+    updates = [op.get_attr("scalar_names") for op in operations if op.type == "Fusedopt>Apply"]
+    assert [b"clip_value" in names for names in updates] == [True, True]
+
+
+@pytest.mark.parametrize("wrap", [tf.function, lambda step: step], ids=["graph", "eager"])
+def test_without_share_clipping_each_replica_has_the_whole_accumulated_sum(wrap):
+    """So a checkpoint, which holds the first replica's, loses nothing between two updates."""
+    _, optimizer, _ = on_replicas(lambda: fusedopt.Adam(gradient_accumulation_steps=3), wrap, 2)
+    shares = [share(replica, step) for replica in (0.0, 1.0) for step in (0.0, 1.0)]
+    for copy in range(2):
+        held = [x.value.values[copy] for x in optimizer._accumulated_gradients]
+        assert_close(held, map(sum, zip(*shares, strict=True)), 1e-5)
+
+
+@each_stock_rule
+def test_the_tf_keras_twin_follows_its_stock_optimizer(rule):
+    def result(module):
+        optimizer = rule.new(module, weight_decay=0.5, global_clipnorm=0.5, use_ema=True)
+        model = fit(Kit(tf_keras, None).two_layers(optimizer), 3)
+        return model.weights + optimizer.variables
+
+    assert_close(result(fusedopt.tf_keras), result(tf_keras.optimizers), 1e-5)
+
+
+@each_rule
+@pytest.mark.parametrize("library", KITS)
+def test_a_saved_model_resumes_to_the_same_bits(rule, library, tmp_path):
+    library, module = KITS[library]
+    model = fit(Kit(library, None).two_layers(rule.new(module)))
+    model.save(tmp_path / "model.keras")
+    loaded = library.models.load_model(tmp_path / "model.keras")
+    assert type(loaded.optimizer) is type(model.optimizer)
+    assert snapshot(fit(loaded).weights) == snapshot(fit(model).weights)
+
+
+@each_stock_rule
+@pytest.mark.parametrize(
+    "modules", [(keras.optimizers, fusedopt), (fusedopt, keras.optimizers)], ids=["from", "to"]
+)
+def test_state_moves_from_and_to_stock_keras(rule, modules, tmp_path):
+    first, second = (Kit(keras, None).two_layers(rule.new(module)) for module in modules)
+    fit(first).save_weights(tmp_path / "state.weights.h5")
+    second.optimizer.build(second.trainable_variables)
+    second.load_weights(tmp_path / "state.weights.h5")
+    assert np.any(second.optimizer.variables[-1].numpy())
+    assert_close(fit(second).weights, fit(first).weights, 1e-6)

@@ -1,0 +1,68 @@
+// A few numbers, or on the CPU vectors, that a rule takes as one. Each of its run-time branches is
+// then tested once for them all, and their long chains of dependent instructions overlap.
+#ifndef FUSEDOPT_TF_OPS_CORE_BUNDLE_H_
+#define FUSEDOPT_TF_OPS_CORE_BUNDLE_H_
+
+#include <utility>
+
+#include "tf_ops/core/arithmetic.h"
+
+namespace fusedopt {
+
+template <typename Real, typename Part, int kCount>
+struct Bundle {
+  Part of[kCount] = {};
+
+  // Copied whole, GCC would move it through memory in halves of a vector, which stalls the loads.
+  Bundle() = default;
+  FUSEDOPT_INLINE Bundle(const Bundle& other) { *this = other; }
+  FUSEDOPT_INLINE Bundle& operator=(const Bundle& other) {
+    for (int k = 0; k < kCount; ++k) of[k] = other.of[k];
+    return *this;
+  }
+
+  // `make(k)` gives the k-th.
+  template <typename Make>
+  static FUSEDOPT_INLINE Bundle Of(Make make) {
+    return Of(make, std::make_integer_sequence<int, kCount>());
+  }
+  template <typename Make, int... k>
+  static FUSEDOPT_INLINE Bundle Of(Make make, std::integer_sequence<int, k...>) {
+    Bundle made;
+    ((made.of[k] = make(k)), ...);
+    return made;
+  }
+
+#define FUSEDOPT_OPERATOR(op)                                                   \
+  friend FUSEDOPT_INLINE Bundle operator op(const Bundle& a, const Bundle& b) { \
+    return Of([&](int k) { return a.of[k] op b.of[k]; });                       \
+  }                                                                             \
+  friend FUSEDOPT_INLINE Bundle operator op(const Bundle& a, Real b) {          \
+    return Of([&](int k) { return a.of[k] op b; });                             \
+  }                                                                             \
+  friend FUSEDOPT_INLINE Bundle operator op(Real a, const Bundle& b) {          \
+    return Of([&](int k) { return a op b.of[k]; });                             \
+  }
+  FUSEDOPT_OPERATOR(+)
+  FUSEDOPT_OPERATOR(-)
+  FUSEDOPT_OPERATOR(*)
+  FUSEDOPT_OPERATOR(/)
+#undef FUSEDOPT_OPERATOR
+
+  friend FUSEDOPT_INLINE Bundle Sqrt(const Bundle& x) {
+    return Of([&](int k) { return Sqrt(x.of[k]); });
+  }
+  friend FUSEDOPT_INLINE Bundle Sign(const Bundle& x) {
+    return Of([&](int k) { return Sign(x.of[k]); });
+  }
+  friend FUSEDOPT_INLINE Bundle Max(const Bundle& a, const Bundle& b) {
+    return Of([&](int k) { return Max(a.of[k], b.of[k]); });
+  }
+  friend FUSEDOPT_INLINE Bundle Clamp(const Bundle& x, Real bound) {
+    return Of([&](int k) { return Clamp(x.of[k], bound); });
+  }
+};
+
+}  // namespace fusedopt
+
+#endif  // FUSEDOPT_TF_OPS_CORE_BUNDLE_H_

@@ -1,0 +1,150 @@
+// What an update rule declares. Validation, the engines, the XLA lowering and Python all read it.
+//
+// A rule is a `template <typename Real> struct Rule` that holds one tensor's coefficients, and has:
+//   kDescriptor
+//   For(shared, hyperparameters..., options...)  makes the coefficients, working in double
+//   Change(grad, weight, slots...)               moves the slots, and returns what the weight loses
+// With kNeedsNorms it also has:
+//   is_measured                                  whether this tensor needs them
+//   Measure(grad, weight, terms)                 gives the two values whose norms are taken
+// The lists follow the descriptor. formula.h does all that rules share, such as weight decay.
+#ifndef FUSEDOPT_TF_OPS_CORE_STEP_DESCRIPTOR_H_
+#define FUSEDOPT_TF_OPS_CORE_STEP_DESCRIPTOR_H_
+
+#include <limits>
+
+#include "tf_ops/core/arithmetic.h"
+#include "tf_ops/core/buffer.h"
+
+namespace fusedopt {
+
+// A closed interval.
+struct Range {
+  double least = 0;
+  double most = 0;
+  const char* text = nullptr;
+  enum Kind { kNumbers, kWholeNumbers, kNumbersAndNan, kSwitch } kind = kNumbers;
+
+  FUSEDOPT_INLINE bool Holds(double x) const {
+    if (x != x) return kind == kNumbersAndNan;
+    return x >= least && x <= most && (kind != kWholeNumbers || x == floor(x));
+  }
+};
+
+inline constexpr double kLargest = std::numeric_limits<double>::max();
+inline constexpr Range kNonNegative = {0, kLargest, "finite and at least 0"};
+inline constexpr Range kBelowOne = {0, 1 - 0x1p-53, "in [0, 1)"};
+inline constexpr Range kUpToOne = {0, 1, "in [0, 1]"};
+inline constexpr Range kOnOrOff = {0, 1, "in [0, 1]", Range::kSwitch};
+
+// State of the weight's shape, under its name in Keras.
+struct Slot {
+  const char* name = nullptr;
+  // If it is optional, the hyperparameter or option that must be 0 without it. It then reads as 0.
+  const char* needed_by = nullptr;
+};
+
+// An op input with one value for all tensors, or one for each.
+struct Hyperparameter {
+  const char* name = nullptr;
+  Range range = {};
+  enum Need { kRequired, kOptional, kInsteadOfStep } need = kRequired;
+  double absent = 0;
+};
+
+// An op attr, as an integer: a bool, a DType, or with `choices` a string's index.
+struct Option {
+  const char* name = nullptr;
+  const char* choices[3] = {};
+  int absent = 0;
+};
+
+// Those that every rule has. Its own follow them.
+enum {
+  kStep,
+  kLr,
+  kWeightDecay,
+  kGradScale,
+  kClipFactor,
+  kClipValue,
+  kEmaMomentum,
+  kSeed,
+  kFoundInf,
+  kFirstOwnHyperparameter
+};
+inline constexpr Hyperparameter kSharedHyperparameters[] = {
+    {"step",
+     {1, 0x1p63, "a whole number in [1, 2**63]", Range::kWholeNumbers},
+     Hyperparameter::kOptional},
+    {"lr", kNonNegative},
+    {"weight_decay", kNonNegative, Hyperparameter::kOptional},
+    // The gradient is multiplied by its reciprocal, which has to be a normal float32.
+    {"grad_scale", {1e-37, 1e37, "in [1e-37, 1e37]"}, Hyperparameter::kOptional, 1},
+    // It comes from the gradients' norm, and a NaN among them has to spread as it does unclipped.
+    {"clip_factor",
+     {0, 1, "in [0, 1] or NaN", Range::kNumbersAndNan},
+     Hyperparameter::kOptional,
+     1},
+    {"clip_value", {0, kInfinity, "at least 0"}, Hyperparameter::kOptional, kInfinity},
+    {"ema_momentum", kUpToOne, Hyperparameter::kOptional, 1},
+    // With it, 16-bit results are rounded stochastically.
+    {"seed",
+     {0, 0x1p53, "a whole number in [0, 2**53]", Range::kWholeNumbers},
+     Hyperparameter::kOptional,
+     -1},
+    {"found_inf", kOnOrOff, Hyperparameter::kOptional},
+};
+enum { kMaximize, kDecoupledWeightDecay, kLazy, kFirstOwnOption };
+inline constexpr Option kSharedOptions[] = {{"maximize"}, {"decoupled_weight_decay"}, {"lazy"}};
+
+inline constexpr int kMaxSlots = 3;
+inline constexpr int kMaxHyperparameters = kFirstOwnHyperparameter + 5;
+inline constexpr int kMaxOptions = kFirstOwnOption + 3;
+inline constexpr int kNormCount = 2;
+
+template <typename Named, int kSize>
+constexpr int CountOf(const Named (&entries)[kSize]) {
+  int count = 0;
+  while (count < kSize && entries[count].name) ++count;
+  return count;
+}
+
+// A stateless rule only reads its weights, which are tensors, and its one slot is the op's output.
+enum { kNeedsStep = 1, kNeedsNorms = 2, kStateless = 4 };
+
+// Unused entries have null names.
+struct Descriptor {
+  const char* name;
+  Slot slots[kMaxSlots] = {};
+  Hyperparameter hyperparameters[kMaxHyperparameters - kFirstOwnHyperparameter] = {};
+  Option options[kMaxOptions - kFirstOwnOption] = {};
+  int traits = 0;
+
+  constexpr bool Is(int trait) const { return traits & trait; }
+
+  constexpr const Hyperparameter& HyperparameterAt(int k) const {
+    constexpr int kOwn = kFirstOwnHyperparameter;
+    return k < kOwn ? kSharedHyperparameters[k] : hyperparameters[k - kOwn];
+  }
+  constexpr const Option& OptionAt(int k) const {
+    return k < kFirstOwnOption ? kSharedOptions[k] : options[k - kFirstOwnOption];
+  }
+};
+
+// What a rule may read beside its own hyperparameters.
+struct Shared {
+  uint64_t step;  // 0 if it is not given.
+  double lr;
+  double l2;                 // So much of the weight is in the gradient that Change is given.
+  double norms[kNormCount];  // 0 until they are measured.
+};
+
+// In the order of rules/catalog.bzl.
+Span<const Descriptor*> Rules();
+
+template <template <typename> class Rule>
+const Descriptor* DescriptorOf();
+
+}  // namespace fusedopt
+
+#endif  // FUSEDOPT_TF_OPS_CORE_STEP_DESCRIPTOR_H_

@@ -1,0 +1,67 @@
+// A step's scalar inputs and options, as one value that can be a kernel's argument. Only code that
+// runs where their data lives may read it.
+#ifndef FUSEDOPT_TF_OPS_CORE_STEP_SCALAR_INPUTS_H_
+#define FUSEDOPT_TF_OPS_CORE_STEP_SCALAR_INPUTS_H_
+
+#include <cstdint>
+
+#include "tf_ops/core/arithmetic.h"
+#include "tf_ops/core/formats.h"
+#include "tf_ops/core/step/descriptor.h"
+
+namespace fusedopt {
+
+// One value for all tensors, or one for each position in the caller's list.
+struct ScalarInput {
+  const void* data;
+  DType dtype;
+  int64_t size;  // 0 if it is not given.
+  Range range;
+  double absent;
+  const char* name;  // On the host, as is the range's text.
+
+  FUSEDOPT_INLINE double At(int64_t position) const {
+    if (size == 0) return absent;
+    if (size == 1) position = 0;
+    if (dtype == DType::kBool) return static_cast<const uint8_t*>(data)[position] != 0;
+    if (dtype == DType::kInt64) return static_cast<const int64_t*>(data)[position];
+    return static_cast<const double*>(data)[position];
+  }
+
+  FUSEDOPT_INLINE bool InRange(int64_t position) const {
+    return size == 0 || range.Holds(At(position));
+  }
+};
+
+// All that is known of one tensor, apart from its elements. Arrays follow the Descriptor.
+struct Scalars {
+  double hyperparameters[kMaxHyperparameters];
+  int options[kMaxOptions];
+  double norms[kNormCount];
+};
+
+struct ScalarInputs {
+  ScalarInput hyperparameters[kMaxHyperparameters];
+  int64_t count;  // Of the values in the longest, and at least 1.
+  int options[kMaxOptions];
+
+  FUSEDOPT_INLINE bool Skipped() const { return hyperparameters[kFoundInf].At(0) != 0; }
+
+  FUSEDOPT_INLINE bool InRange(int64_t position) const {
+    bool all = true;
+    for (const ScalarInput& input : hyperparameters) all &= input.InRange(position);
+    return all;
+  }
+
+  FUSEDOPT_INLINE Scalars At(int64_t position) const {
+    Scalars s = {};
+    for (int k = 0; k < kMaxHyperparameters; ++k)
+      s.hyperparameters[k] = hyperparameters[k].At(position);
+    for (int k = 0; k < kMaxOptions; ++k) s.options[k] = options[k];
+    return s;
+  }
+};
+
+}  // namespace fusedopt
+
+#endif  // FUSEDOPT_TF_OPS_CORE_STEP_SCALAR_INPUTS_H_
