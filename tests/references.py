@@ -82,3 +82,19 @@ class Lars:
         self.velocity = momentum * self.velocity + local
         update = momentum * self.velocity + local if nesterov else self.velocity
         self.weight = self.weight - (lr * update if variant == "timm" else update)
+
+
+class Sgd:
+    """Sutskever et al.'s equations 1 and 2, and 3 and 4 in terms of the weights looked ahead to."""
+
+    SLOTS = ("velocity",)
+
+    def __init__(self, weight):
+        self.weight = np.array(weight, np.float64)
+        self.velocity = np.zeros_like(self.weight)
+
+    def step(self, grad, lr, momentum, nesterov, weight_decay=0.0, grad_scale=1.0):
+        grad = np.asarray(grad, np.float64) / grad_scale
+        self.velocity = momentum * self.velocity - lr * grad
+        move = momentum * self.velocity - lr * grad if nesterov else self.velocity
+        self.weight = self.weight * (1 - lr * weight_decay) + move

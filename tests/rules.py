@@ -80,6 +80,13 @@ TABLE = [
         _draw_lars,
         [{"trust_coefficient": 0.5, "weight_decay": 0.25}],
     ),
+    Row(
+        "SGD",
+        references.Sgd,
+        ops.apply_sgd,
+        lambda source: {"momentum": source.uniform(0, 1), "nesterov": source.coin()},
+        [{"momentum": 0.9, "nesterov": True}, {}, {"momentum": 0.5}],
+    ),
 ]
 
 each_rule = pytest.mark.parametrize("rule", TABLE, ids=repr)

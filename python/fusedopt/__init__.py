@@ -8,9 +8,18 @@ from fusedopt._library import instruction_set, library_path
 
 # isort: split
 from fusedopt import ops
-from fusedopt.optimizers import LARS, Adam, AdamW, LossScaleOptimizer
+from fusedopt.optimizers import LARS, SGD, Adam, AdamW, LossScaleOptimizer
 
-__all__ = ["LARS", "Adam", "AdamW", "LossScaleOptimizer", "instruction_set", "library_path", "ops"]
+__all__ = [
+    "LARS",
+    "SGD",
+    "Adam",
+    "AdamW",
+    "LossScaleOptimizer",
+    "instruction_set",
+    "library_path",
+    "ops",
+]
 
 
 def __getattr__(name: str) -> types.ModuleType:

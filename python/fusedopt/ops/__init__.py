@@ -6,6 +6,7 @@ from fusedopt.ops.lars_ops import apply_lars, lars
 from fusedopt.ops.norm_ops import foreach_norm, vector_norm
 from fusedopt.ops.operands import SharedArguments
 from fusedopt.ops.rules import RULES
+from fusedopt.ops.sgd_ops import apply_sgd
 from fusedopt.ops.zero_ops import foreach_zero
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "SharedArguments",
     "apply_adam",
     "apply_lars",
+    "apply_sgd",
     "foreach_norm",
     "foreach_zero",
     "fused_adamw",

@@ -3,5 +3,6 @@
 from fusedopt.optimizers.adam import Adam, AdamW
 from fusedopt.optimizers.lars import LARS
 from fusedopt.optimizers.loss_scale import LossScaleOptimizer
+from fusedopt.optimizers.sgd import SGD
 
-__all__ = ["LARS", "Adam", "AdamW", "LossScaleOptimizer"]
+__all__ = ["LARS", "SGD", "Adam", "AdamW", "LossScaleOptimizer"]

@@ -5,6 +5,7 @@ RULES = [
     "descent",
     "lars",
     "lars_gradient",
+    "sgd",
 ]
 
 # For the files that include core/catalog.h.
