@@ -98,3 +98,21 @@ class Sgd:
         self.velocity = momentum * self.velocity - lr * grad
         move = momentum * self.velocity - lr * grad if nesterov else self.velocity
         self.weight = self.weight * (1 - lr * weight_decay) + move
+
+
+class Rmsprop:
+    """Graves's equations 38 to 41, with the sign of his Delta turned."""
+
+    SLOTS = ("n", "delta", "g")
+
+    def __init__(self, weight):
+        self.weight = np.array(weight, np.float64)
+        self.n, self.delta, self.g = (np.zeros_like(self.weight) for _ in range(3))
+
+    def step(self, grad, lr, rho, momentum, epsilon, centered, weight_decay=0.0, grad_scale=1.0):
+        grad = np.asarray(grad, np.float64) / grad_scale
+        self.n = rho * self.n + (1 - rho) * grad**2
+        self.g = rho * self.g + (1 - rho) * grad if centered else self.g
+        variance = np.maximum(self.n - self.g**2, 0) if centered else self.n
+        self.delta = momentum * self.delta + lr * grad / np.sqrt(variance + epsilon)
+        self.weight = self.weight * (1 - lr * weight_decay) - self.delta

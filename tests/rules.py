@@ -69,6 +69,15 @@ def _draw_lars(source):
     }
 
 
+def _rmsprop(w, grads, square, momentums, mean, centered, **settings):
+    return ops.apply_rmsprop(w, grads, square, momentums, mean * centered, **settings)
+
+
+def _draw_rmsprop(source):
+    ranges = {"rho": (0.5, 1), "momentum": (0, 1), "epsilon": (0.1, 0.5)}
+    return {name: source.uniform(*x) for name, x in ranges.items()} | {"centered": source.coin()}
+
+
 _ADAM = [{"amsgrad": True, "epsilon": 0.1}, {}, {"beta_1": 0.5, "beta_2": 0.9}]
 TABLE = [
     Row("Adam", references.Adam, _adam, lambda source: _draw_adam(source, False), _ADAM),
@@ -86,6 +95,13 @@ TABLE = [
         ops.apply_sgd,
         lambda source: {"momentum": source.uniform(0, 1), "nesterov": source.coin()},
         [{"momentum": 0.9, "nesterov": True}, {}, {"momentum": 0.5}],
+    ),
+    Row(
+        "RMSprop",
+        references.Rmsprop,
+        _rmsprop,
+        _draw_rmsprop,
+        [{"momentum": 0.5, "centered": True, "epsilon": 0.1}, {}, {"rho": 0.5, "momentum": 0.5}],
     ),
 ]
 

@@ -8,7 +8,7 @@ from fusedopt._library import instruction_set, library_path
 
 # isort: split
 from fusedopt import ops
-from fusedopt.optimizers import LARS, SGD, Adam, AdamW, LossScaleOptimizer
+from fusedopt.optimizers import LARS, SGD, Adam, AdamW, LossScaleOptimizer, RMSprop
 
 __all__ = [
     "LARS",
@@ -16,6 +16,7 @@ __all__ = [
     "Adam",
     "AdamW",
     "LossScaleOptimizer",
+    "RMSprop",
     "instruction_set",
     "library_path",
     "ops",

@@ -5,6 +5,7 @@ from fusedopt.ops.adam_ops import apply_adam, fused_adamw
 from fusedopt.ops.lars_ops import apply_lars, lars
 from fusedopt.ops.norm_ops import foreach_norm, vector_norm
 from fusedopt.ops.operands import SharedArguments
+from fusedopt.ops.rmsprop_ops import apply_rmsprop
 from fusedopt.ops.rules import RULES
 from fusedopt.ops.sgd_ops import apply_sgd
 from fusedopt.ops.zero_ops import foreach_zero
@@ -14,6 +15,7 @@ __all__ = [
     "SharedArguments",
     "apply_adam",
     "apply_lars",
+    "apply_rmsprop",
     "apply_sgd",
     "foreach_norm",
     "foreach_zero",

@@ -6,6 +6,7 @@ RULES = [
     "lars",
     "lars_gradient",
     "sgd",
+    "rmsprop",
 ]
 
 # For the files that include core/catalog.h.
