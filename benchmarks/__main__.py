@@ -10,7 +10,17 @@ import fusedopt
 import keras
 import tensorflow as tf
 
-from benchmarks import chart, contenders, embeddings, fusion, networks, precision, scaling, shapes
+from benchmarks import (
+    chart,
+    contenders,
+    embeddings,
+    fusion,
+    networks,
+    precision,
+    rules,
+    scaling,
+    shapes,
+)
 from benchmarks.contenders import in_function, in_while_loop, stock_adamw, under_xla
 from benchmarks.race import IN_LOOP, LOOP_STEPS, race, report
 from benchmarks.timing import Times
@@ -20,6 +30,7 @@ _PARTS = {
     "lists": fusion.lists,
     "norms": fusion.vector_norms,
     "formats": precision.formats,
+    "rules": rules.others,
 }
 
 

@@ -57,6 +57,31 @@ extern "C" void update_floor(float* const* pointers, const int64_t* sizes, int64
                });
 }
 
+// Three streams read, two written: the weights, and the first or the second moments.
+template <bool kSecond>
+void OneSlot(float* const* pointers, const int64_t* sizes, int64_t count, int64_t threads,
+             float zero) {
+  ForEachChunk(
+      pointers, sizes, count, threads,
+      [zero](const float* __restrict g, float* __restrict w, float* m, float* v, int64_t size) {
+        float* __restrict slot = kSecond ? v : m;
+        for (int64_t i = 0; i < size; ++i) {
+          w[i] += zero * g[i];
+          slot[i] += zero * g[i];
+        }
+      });
+}
+
+extern "C" void m_floor(float* const* pointers, const int64_t* sizes, int64_t count,
+                        int64_t threads, float zero) {
+  OneSlot<false>(pointers, sizes, count, threads, zero);
+}
+
+extern "C" void v_floor(float* const* pointers, const int64_t* sizes, int64_t count,
+                        int64_t threads, float zero) {
+  OneSlot<true>(pointers, sizes, count, threads, zero);
+}
+
 // The gradients, read four quarters at a time, which is faster than from end to end.
 extern "C" void read_floor(float* const* pointers, const int64_t* sizes, int64_t count,
                            int64_t threads, float) {

@@ -54,9 +54,11 @@ class Engine:
     def bind(self, op: str, outputs: list[torch.Tensor], **arguments: Any) -> Step:
         """Returns a function that enqueues `op` on PyTorch's current stream.
 
-        `arguments` are its inputs and options, by name. An option that is not given is 0.
+        `arguments` are its inputs and options, by name. An option that is not given is 0. A
+        hyperparameter that has a slot's name takes `scalar_` before it.
         """
         library, (list_names, option_names) = self._library, self.interface(op)
+        list_names = [f"scalar_{x}" if x in list_names[:k] else x for k, x in enumerate(list_names)]
         options = [arguments.pop(name, 0) for name in option_names]
         options = [DTYPES.index(x) if isinstance(x, torch.dtype) else x for x in options]
         lists = [*(self._as_list(arguments.pop(name, [])) for name in list_names), outputs]

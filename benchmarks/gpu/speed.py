@@ -120,6 +120,22 @@ def _lars(engine: Engine, sizes: list[int]) -> Contenders:
     }
 
 
+def _sgd(engine: Engine, sizes: list[int]) -> Contenders:
+    weights, grads = _draw(engine, sizes)
+    inputs = {"var": weights, "grad": grads, "lr": 0.01}
+    ours = _ours(engine, "Apply(sgd)", ["momentum"], torch.float32, **inputs, scalar_momentum=0.9)
+    return ours | {_FUSED: torch.optim.SGD(weights, 0.01, 0.9, fused=True).step}
+
+
+def _rmsprop(engine: Engine, sizes: list[int]) -> Contenders:
+    weights, grads = _draw(engine, sizes)
+    inputs = {"var": weights, "grad": grads, "lr": 1e-3, "rho": 0.9, "epsilon": 1e-7}
+    ours = _ours(
+        engine, "Apply(rmsprop)", ["velocity"], torch.float32, **inputs, scalar_momentum=0.0
+    )
+    return ours | {"torch foreach": torch.optim.RMSprop(weights, foreach=True).step}
+
+
 def _lazy(engine: Engine, sizes: list[int], padding: float = 0) -> Contenders:
     rows = sizes[0] // _TABLE_WIDTH
     table = torch.randn(rows, _TABLE_WIDTH, device=engine.device)
@@ -158,6 +174,8 @@ _ROWS = {
     "AdamW, 1000 small": _Row(_adam, shapes.small, {_FUSED: 3.0}),
     "Adam, ResNet-50": _Row(functools.partial(_adam, op="ApplyAdam")),
     "LARS, ResNet-50": _Row(_lars),
+    "SGD with momentum, ResNet-50": _Row(_sgd),
+    "RMSprop, ResNet-50": _Row(_rmsprop),
     "AdamW with a global norm's clipping, ResNet-50": _Row(_clipped),
     "AdamW with bfloat16 state, ResNet-50": _Row(_narrow_state),
     "lazy AdamW, uniform ids": _Row(_lazy, _table),
