@@ -1,4 +1,4 @@
-"""Fused AdamW, Adam and LARS for TensorFlow and Keras."""
+"""Fused AdamW, Adam, SGD, RMSprop and LARS for TensorFlow and Keras."""
 
 import importlib
 import types
