@@ -36,7 +36,8 @@ test-extended: wheel $(VENV)/.peers
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder tests/extended $(ARGS)
 
 # What takes too long for every change: real installs, the limits, and many more bad calls.
-test-long: wheels build $(VENV)/.test
+test-long: override CONFIGURE += --cuda
+test-long: wheels build $(VENV)/.test $(VENV)/.peers
 	$(BIN)/python -m pytest --long tests/long tests/extended/test_malformed_calls.py $(ARGS)
 
 benchmark: build $(VENV)/.test $(VENV)/.peers

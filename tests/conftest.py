@@ -23,7 +23,7 @@ class Device:
 
 
 def pytest_addoption(parser):
-    parser.addoption("--long", action="store_true", help="Generate five times as many bad calls.")
+    parser.addoption("--long", action="store_true", help="Generate 25 times as many bad calls.")
     parser.addoption(
         "--emulated-gpu",
         metavar="LIBRARY",

@@ -91,3 +91,10 @@ def bazel(command, *arguments):
     # Leaves bazel-bin pointing at the ordinary build.
     flags = ["--experimental_convenience_symlinks=ignore", "--test_timeout=900"]
     return run(ROOT / "scripts/bazel.sh", command, *flags, *arguments)
+
+
+@functools.cache
+def run_engine_test(*flags):
+    """Returns the instruction sets that ran, and the digest of their results."""
+    printed = bazel("test", "//tf_ops/cpu:engine_test", "--test_output=all", *flags)
+    return re.findall(r"ran (\w+)", printed), re.search(r"digest (\w+)", printed)[1]

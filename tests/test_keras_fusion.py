@@ -232,3 +232,24 @@ def test_a_subclasss_own_clipping_and_finite_check_are_used():
     Wary(fusedopt.Adam()).apply([tf.constant(1.0)], [w])
     fusedopt.LossScaleOptimizer(Halving(1.0), 4).apply([tf.constant(8.0)], [w])
     assert w.numpy() == -1
+
+
+@pytest.mark.parametrize("steps", [None, 3])
+def test_a_subclasss_clipping_sees_only_whole_finite_dense_float32_gradients(steps, wrap):
+    seen = tf.Variable(0.0)
+
+    class Watching(fusedopt.AdamW):
+        def _clip_gradients(self, grads):
+            [grad] = grads
+            seen.assign_add(tf.reduce_sum(grad - 0.0))
+            return grads
+
+    w = keras.Variable([0.0, 0.0], dtype="float16")
+    optimizer = fusedopt.LossScaleOptimizer(Watching(gradient_accumulation_steps=steps), 1.0)
+    optimizer.build([w])
+    step = wrap(
+        lambda x: optimizer.apply([tf.IndexedSlices(x, tf.constant([1]), tf.constant([2]))], [w])
+    )
+    for value in [3, 3, 3, np.inf]:
+        step(tf.constant([value], "float16"))
+    assert seen.numpy() == pytest.approx(3 if steps else 9)

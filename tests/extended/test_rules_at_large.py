@@ -111,3 +111,34 @@ def test_state_moves_from_and_to_stock_keras(rule, modules, tmp_path):
     second.load_weights(tmp_path / "state.weights.h5")
     assert np.any(second.optimizer.variables[-1].numpy())
     assert_close(fit(second).weights, fit(first).weights, 1e-6)
+
+
+def test_replicas_clip_their_accumulated_rows_and_stay_lazy():
+    with mirrored().scope():
+        w = keras.Variable(np.ones([4, 2], "float32"))
+        optimizer = fusedopt.Adam(
+            0.5, weight_decay=1.0, lazy=True, gradient_accumulation_steps=2, clipnorm=1.0
+        )
+        optimizer.build([w])
+
+    def step():
+        row = tf.distribute.get_replica_context().replica_id_in_sync_group
+        optimizer.apply([tf.IndexedSlices(tf.ones([1, 2]), tf.reshape(row, [1]))], [w])
+
+    run = tf.function(lambda: mirrored().run(step))
+    run(), run()
+    assert_close([w], [[[0, 0], [0, 0], [1, 1], [1, 1]]], 1e-5)
+
+
+def test_a_tf_keras_subclass_keeps_its_own_state_under_a_slots_name():
+    class Remembering(fusedopt.tf_keras.Adam):
+        def build(self, var_list):
+            super().build(var_list)
+            if not hasattr(self, "first"):
+                self.first = self.add_variable_from_reference(
+                    var_list[0], "momentum", initial_value=var_list[0]
+                )
+
+    w, optimizer = tf.Variable([5.0]), Remembering(0.5)
+    optimizer.apply_gradients([(tf.ones([1]), w)])
+    assert_close([optimizer.first, w], [[5], [4.5]], 1e-5)

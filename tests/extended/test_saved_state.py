@@ -186,7 +186,8 @@ SHARED = {"learning_rate": 0.5, "weight_decay": 0.25, "epsilon": 0.125, "name": 
 SHARED |= {"use_ema": True, "ema_momentum": 0.5, "ema_overwrite_frequency": 4}
 SHARED |= {"state_dtype": "bfloat16", "master_weights": True, "seed": 9}
 SHARED |= {"loss_scale_factor": 2.0, "gradient_accumulation_steps": 2}
-ADAM = {"beta_1": 0.5, "beta_2": 0.75, "amsgrad": True, "use_nesterov": True, "maximize": True}
+SHARED |= {"maximize": True, "clip_after_sum": True}
+ADAM = {"beta_1": 0.5, "beta_2": 0.75, "amsgrad": True, "use_nesterov": True}
 ADAM |= {"epsilon_mode": "torch"}
 LARS = {"momentum": 0.5, "trust_coefficient": 0.5, "nesterov": True, "variant": "timm"}
 

@@ -18,11 +18,7 @@ KERAS_3 = ["loss_scale_factor", "gradient_accumulation_steps"]
 
 def arguments_of(kit):
     names = {*INHERITED, *(["jit_compile"] if kit.is_legacy else KERAS_3)}
-    for cls in kit.cls.__mro__:
-        if cls.__name__.endswith(("Adam", "AdamW", "LarsRule")):
-            names |= inspect.signature(cls.__init__).parameters.keys()
-    if "AdamW" in repr(kit):
-        names.discard("decoupled_weight_decay")
+    names |= inspect.signature(kit.cls).parameters.keys()
     names -= {"self", "args", "kwargs", "name"}
     return sorted(names | {"state_dtype", "master_weights", "seed"})
 
@@ -187,8 +183,6 @@ def test_amsgrad_can_be_turned_off(kit):
 
 @each_adam
 def test_settings_that_exclude_each_other_are_named_on_assignment_too(kit):
-    with pytest.raises(ValueError, match="`lazy` cannot be used with `use_ema`"):
-        kit.cls(lazy=True).use_ema = True
     with pytest.warns(UserWarning, match="`clipvalue` and `clipnorm` are both set"):
         kit.cls(clipnorm=1.0).clipvalue = 1.0
 

@@ -25,7 +25,7 @@ struct Plan {
 
 // One block, so that all its threads can agree whether to skip. Writes `inputs.count` plans.
 template <typename Formula>
-__global__ void __launch_bounds__(kPrepareThreads)
+__global__ void __launch_bounds__(kPrepareThreads, 1)
     Prepare(const __grid_constant__ ScalarInputs inputs, Plan<Formula>* plans, bool* applied,
             Alarm* alarm) {
   bool skip = inputs.Skipped();

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from fusedopt._interrupts import uninterrupted
-from fusedopt.ops import checks, scalars
+from fusedopt.ops import checks, scalars, sparse
 from fusedopt.ops.checks import Variable, path_of
 from fusedopt.ops.rules import RULES, SHARED
 from fusedopt.optimizers import arguments, base, hyperparameters
@@ -115,7 +115,9 @@ class Keras3Optimizer(base.RuleOptimizer, keras.optimizers.Optimizer):
 
     def _can_skip(self) -> bool:
         """Whether `_apply_scaled` does all that `apply` would."""
-        return getattr(self.apply, "__func__", None) is Keras3Optimizer.apply
+        # A subclass's clipping must not see a gradient that has overflowed.
+        is_plain = getattr(self.apply, "__func__", None) is Keras3Optimizer.apply
+        return is_plain and type(self)._clip_gradients is Keras3Optimizer._clip_gradients
 
     def _apply_scaled(
         self, grads: Iterable[Any], given: Iterable[Variable] | None, loss_scale: tf.Tensor | None
@@ -153,6 +155,13 @@ class Keras3Optimizer(base.RuleOptimizer, keras.optimizers.Optimizer):
 
     def _with_keras_features(self, step: path.Step) -> path.Step:
         kept = self._fused.kept
+        if clip := step.own_clipping:
+            step.own_clipping = lambda grads: clip(
+                [
+                    sparse.cast(x if self.lazy else sparse.dense(x), checks.real_dtype(x.dtype))
+                    for x in grads
+                ]
+            )
         if (factor := self.loss_scale_factor) is not None:
             step.fixed_scale = scalars.real("loss_scale_factor", factor, 1, SHARED["grad_scale"])
         if steps := self.gradient_accumulation_steps:

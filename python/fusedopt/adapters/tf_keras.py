@@ -57,7 +57,8 @@ class TfKerasOptimizer(base.RuleOptimizer, tf_keras.optimizers.Optimizer):
     ) -> tf.Variable:
         """As in tf-keras, except that slots have `state_dtype`, by default at least float32."""
         kind = _SLOT_NAMES.get(variable_name, variable_name)
-        if kind not in RULES[self.RULE].slots:
+        # A subclass's own state may have a slot's name.
+        if kind not in RULES[self.RULE].slots or not self._fused.is_in_stock_build:
             made = super().add_variable_from_reference(
                 model_variable, variable_name, *args, **kwargs
             )

@@ -51,12 +51,13 @@ class RuleOptimizer(Settings, Resuming):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        update_step = getattr(cls, "update_step", None)
-        if update_step and not update_step.__module__.startswith("fusedopt."):
-            raise TypeError(
-                f"{cls.__name__} overrides `update_step`, which a fused optimizer never calls. "
-                "Override `apply` to change the gradients, or subclass the stock optimizer."
-            )
+        for name in ("update_step", "fused_update"):
+            method = getattr(cls, name, None)
+            if method and not method.__module__.startswith("fusedopt."):
+                raise TypeError(
+                    f"{cls.__name__} overrides `{name}`, which a fused optimizer never calls. "
+                    "Override `apply` to change the gradients, or subclass the stock optimizer."
+                )
         if "build" in vars(cls):
             cls.build = _finishing(vars(cls)["build"])  # type: ignore[attr-defined]
 
@@ -121,9 +122,11 @@ class RuleOptimizer(Settings, Resuming):
         settings = {name: vars(self).get(name) for name in RULES[self.RULE].slots.values()}
         changing = {name: x for name, x in settings.items() if callable(x) or tf.is_tensor(x)}
         vars(self).update(dict.fromkeys(changing, 1.0))
+        self._fused.is_in_stock_build = True
         try:
             yield variables
         finally:
+            self._fused.is_in_stock_build = False
             vars(self).update(changing)
         for variable in variables:
             weight = checks.unwrap("var_list", variable)
@@ -310,6 +313,7 @@ def checked_gradients(grads: list[Any], variables: list[Variable], name: str) ->
     distribution.check_strategy()
     for variable, weight in zip(variables, weights, strict=True):
         distribution.check_mirrored(f"`{path_of(variable)}`", weight)
+        checks.check_replicas(path_of(variable), weight)
         _gpu.check(weight.device)
     return [
         None if grad is None else _checked_gradient(i, grad, f"{name}[{i}]", variable)

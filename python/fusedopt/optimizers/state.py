@@ -29,6 +29,7 @@ class State:
     waiting: Waiting | None = None
     # An iteration count, and the weights whose averages had seen no step at that count.
     unstarted: tuple[int, list[int]] | None = None
+    is_in_stock_build: bool = False
     is_traced: bool = False
     # The positions of tables whose gradient a warning has already called dense.
     dense_tables: set[int] = dataclasses.field(default_factory=set)

@@ -30,11 +30,8 @@ def add(
     dispatch.run("descent", operands, values, {"maximize": True, "lazy": True})
 
 
-def total(position: int, parameter: Parameter, as_rows: bool, is_due: tf.Tensor) -> Gradient:
-    """Returns what has been accumulated. With `as_rows`, that is its rows that are not zero."""
-    dense = tf.convert_to_tensor(parameter.accumulator)
-    if not as_rows:
-        return dense
+def touched_rows(position: int, dense: tf.Tensor, is_due: tf.Tensor) -> sparse.Coalesced:
+    """Returns the rows that are not zero, or none if the update is not due."""
     shape = tf.shape(dense, tf.int64)
     is_touched = tf.cond(
         is_due,

@@ -142,11 +142,18 @@ def _accumulate(
     skip = skip if overflowed is None else skip | overflowed
     accumulation.add(step.parameters, grads, scale, skip)
 
-    totals = [
-        accumulation.total(i, x, bool(as_rows), accumulating.is_due)
-        for i, (x, as_rows) in enumerate(zip(step.parameters, lazy, strict=True))
-    ]
+    totals = [tf.convert_to_tensor(x.accumulator) for x in step.parameters]
+    if clip := step.own_clipping:  # It may keep state, so it sees only whole sums.
+        runs = accumulating.is_due & ~skip
+        step = dataclasses.replace(
+            step,
+            own_clipping=lambda x: tf.cond(runs, lambda: [*map(sparse.dense, clip(x))], lambda: x),
+        )
     totals, plan = _clipped(step, totals, np.float64(accumulating.steps), None, sums_late)
+    totals = [
+        accumulation.touched_rows(i, total, accumulating.is_due) if as_rows else total
+        for i, (total, as_rows) in enumerate(zip(totals, lazy, strict=True))
+    ]
     return update(step, totals, plan, skip | ~accumulating.is_due) | ~skip
 
 
