@@ -20,7 +20,7 @@ def test_the_op_tests_pass_on_the_emulated_gpu_kernels():
     # The slow ones add nothing to equal bits, and XLA does not use these kernels.
     chosen = [
         "-k",
-        "GPU and not (follow or many_equal or xla or any_step or stocks or every_mode)",
+        "GPU and not (follow or many_equal or xla or test_properties or test_rules)",
         f"--emulated-gpu={library}",
     ]
     printed = run_python("-m", "pytest", ROOT / "tests", *chosen)

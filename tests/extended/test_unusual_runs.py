@@ -119,10 +119,8 @@ def arm_ctrl_c(monkeypatch):
         return call
 
     def arm():
-        for name in ["fusedopt_fused_adam_w", "fusedopt_apply_lars"]:
-            monkeypatch.setattr(
-                _library.raw_ops, name, interrupting(getattr(_library.raw_ops, name))
-            )
+        op = interrupting(_library.raw_ops.fusedopt_apply)
+        monkeypatch.setattr(_library.raw_ops, "fusedopt_apply", op)
 
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield arm
