@@ -36,7 +36,7 @@ def test_a_fit_step_is_one_call_and_copies_no_weight(cls):
 
 
 IN_COND = pytest.mark.xfail(
-    tf.__version__ < "2.22", reason="Its XLA copies what a cond updates.", strict=True
+    tf.__version__ < "2.22", reason="Its XLA copies the weights.", strict=True
 )
 
 
@@ -46,7 +46,7 @@ IN_COND = pytest.mark.xfail(
         (lambda: fusedopt.AdamW(use_ema=True, global_clipnorm=1.0), 0),
         pytest.param(lambda: stock.LossScaleOptimizer(fusedopt.AdamW()), 0, marks=IN_COND),
         (lambda: fusedopt.LossScaleOptimizer(fusedopt.AdamW(use_ema=True, clipnorm=1.0)), 0),
-        (lambda: fusedopt.AdamW(gradient_accumulation_steps=2), 0),
+        pytest.param(lambda: fusedopt.AdamW(gradient_accumulation_steps=2), 0, marks=IN_COND),
     ],
     ids=["ema", "loss scaling", "ours", "accumulation"],
 )
