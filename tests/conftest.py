@@ -1,5 +1,7 @@
+import collections
 import dataclasses
 import functools
+import zlib
 
 import keras
 import pytest
@@ -23,7 +25,11 @@ class Device:
 
 
 def pytest_addoption(parser):
-    parser.addoption("--long", action="store_true", help="Generate 25 times as many bad calls.")
+    parser.addoption(
+        "--long",
+        action="store_true",
+        help="Run every case for every rule, and 25 times as many bad calls.",
+    )
     parser.addoption(
         "--emulated-gpu",
         metavar="LIBRARY",
@@ -32,11 +38,30 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "in_turns: the rules share out this test's cases")
     if GPUS:
         _gpu.check("GPU:0")
     _gpu.WATCHER.stop()  # Tests skip steps on purpose, and its warnings would land in later ones.
     if library := config.getoption("--emulated-gpu"):
         tf.load_op_library(library)
+
+
+def pytest_collection_modifyitems(config, items):
+    """Unless the run is --long, the rules take turns at a shared test's cases: see rules.py."""
+    seen, places = collections.defaultdict(list), {}
+    for item in items:
+        if (turns := item.get_closest_marker("in_turns")) and not config.getoption("--long"):
+            cases = item.callspec.params
+            seen[item.function, repr(cases.get("device")), repr(cases[turns.args[0]])].append(item)
+    rules = collections.Counter()
+    for (test, device, _), cases in seen.items():
+        rules[test, device] += 1
+        is_slow = cases[0].get_closest_marker("in_turns").kwargs["is_slow"]
+        period = 5 if is_slow else min(5, len(cases))
+        start = rules[test, device] + zlib.crc32(test.__name__.encode())
+        places |= {item: (start + k) % period for k, item in enumerate(cases)}
+    config.hook.pytest_deselected(items=[item for item in items if places.get(item)])
+    items[:] = [item for item in items if not places.get(item)]
 
 
 def pytest_report_header():

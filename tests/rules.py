@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 import fusedopt
+import keras
 import pytest
 import references
 from fusedopt import ops
@@ -29,6 +30,10 @@ class Row:
     @property
     def descriptor(self):
         return ops.RULES[self.cls.RULE]
+
+    @property
+    def is_stock(self):
+        return hasattr(keras.optimizers, self.name)
 
     def new(self, module=fusedopt, **more):
         return getattr(module, self.name)(**{"learning_rate": 0.02, **self.arguments[0], **more})
@@ -73,11 +78,27 @@ def _rmsprop(w, grads, square, momentums, mean, centered, **settings):
     return ops.apply_rmsprop(w, grads, square, momentums, mean * centered, **settings)
 
 
-def _draw_rmsprop(source):
-    ranges = {"rho": (0.5, 1), "momentum": (0, 1), "epsilon": (0.1, 0.5)}
-    return {name: source.uniform(*x) for name, x in ranges.items()} | {"centered": source.coin()}
+def _drawing(coins=(), **ranges):
+    def draw(source):
+        drawn = {name: source.uniform(*bounds) for name, bounds in ranges.items()}
+        steps = {"step": drawn["step"] // 1} if "step" in drawn else {}
+        return drawn | steps | {name: source.coin() for name in coins}
+
+    return draw
 
 
+def _draw_ftrl(source):
+    names = ["l1_regularization_strength", "l2_regularization_strength", "beta"]
+    names += ["l2_shrinkage_regularization_strength"]
+    power = source.uniform(-1.25, 0) if source.coin() else -0.5
+    # The formula divides its rounding errors by the rate.
+    return _drawing(lr=(1, 2), weight_decay=(0, 0.1), **dict.fromkeys(names, (0, 0.5)))(source) | {
+        "learning_rate_power": power
+    }
+
+
+_MOMENTS = _drawing(step=(1, 50), beta_1=(0, 0.9), beta_2=(0.5, 0.999), epsilon=(0, 0.1))
+_BETAS = [{"epsilon": 0.1}, {}, {"beta_1": 0.5, "beta_2": 0.9}]
 _ADAM = [{"amsgrad": True, "epsilon": 0.1}, {}, {"beta_1": 0.5, "beta_2": 0.9}]
 TABLE = [
     Row("Adam", references.Adam, _adam, lambda source: _draw_adam(source, False), _ADAM),
@@ -93,21 +114,92 @@ TABLE = [
         "SGD",
         references.Sgd,
         ops.apply_sgd,
-        lambda source: {"momentum": source.uniform(0, 1), "nesterov": source.coin()},
+        _drawing(["nesterov"], momentum=(0, 1)),
         [{"momentum": 0.9, "nesterov": True}, {}, {"momentum": 0.5}],
     ),
     Row(
         "RMSprop",
         references.Rmsprop,
         _rmsprop,
-        _draw_rmsprop,
+        _drawing(["centered"], rho=(0.5, 1), momentum=(0, 1), epsilon=(0.1, 0.5)),
         [{"momentum": 0.5, "centered": True, "epsilon": 0.1}, {}, {"rho": 0.5, "momentum": 0.5}],
+    ),
+    Row(
+        "Adagrad",
+        references.Adagrad,
+        ops.apply_adagrad,
+        _drawing(epsilon=(0, 0.5)),
+        [{"initial_accumulator_value": 2.0}, {}, {"epsilon": 0.5}],
+    ),
+    Row(
+        "RowwiseAdagrad",
+        references.RowwiseAdagrad,
+        ops.apply_rowwise_adagrad,
+        _drawing(epsilon=(0, 0.5)),
+        [{"initial_accumulator_value": 2.0, "epsilon": 0.1}],
+    ),
+    Row(
+        "Adadelta",
+        references.Adadelta,
+        ops.apply_adadelta,
+        _drawing(rho=(0.5, 1), epsilon=(0, 0.5)),
+        [{"epsilon": 0.1}, {}, {"rho": 0.5, "epsilon": 1e-3}],
+    ),
+    Row("Adamax", references.Adamax, ops.apply_adamax, _MOMENTS, _BETAS),
+    Row("Nadam", references.Nadam, ops.apply_nadam, _MOMENTS, _BETAS),
+    Row("Lamb", references.Lamb, ops.apply_lamb, _MOMENTS, _BETAS),
+    Row(
+        "Lion",
+        references.Lion,
+        ops.apply_lion,
+        _drawing(beta_1=(0, 1), beta_2=(0, 1)),
+        [{"beta_2": 0.5}, {}],
+    ),
+    Row(
+        "Ftrl",
+        references.Ftrl,
+        ops.apply_ftrl,
+        _draw_ftrl,
+        [
+            {"learning_rate": 0.5, "l1_regularization_strength": 0.1, "beta": 0.5},
+            {"learning_rate": 0.5},
+            {
+                "learning_rate": 0.5,
+                "learning_rate_power": -0.3,
+                "l2_regularization_strength": 0.5,
+                "l2_shrinkage_regularization_strength": 0.1,
+            },
+        ],
+    ),
+    Row(
+        "Adafactor",
+        references.Adafactor,
+        ops.apply_adafactor,
+        _drawing(
+            ["relative_step"],
+            step=(1, 500),
+            beta_2_decay=(-1, 0),
+            epsilon_1=(0, 0.1),
+            epsilon_2=(0, 2),
+            clip_threshold=(0.2, 2),
+        ),
+        [
+            {"epsilon_1": 0.1},
+            {},
+            {"learning_rate": 0.07, "beta_2_decay": -0.5, "clip_threshold": 0.5, "epsilon_2": 1.0},
+        ],
     ),
 ]
 
-each_rule = pytest.mark.parametrize("rule", TABLE, ids=repr)
-each_lazy_rule = pytest.mark.parametrize(
-    "rule", [x for x in TABLE if not x.descriptor.takes_norms], ids=repr
-)
-each_stock_rule = pytest.mark.parametrize("rule", [x for x in TABLE if x.name != "LARS"], ids=repr)
-each_class = pytest.mark.parametrize("cls", [row.cls for row in TABLE])
+
+def in_turns(name, values, is_slow=False):
+    """Runs a test for each of these. Unless the run is --long, each takes only every fifth of the
+    test's other cases, or one if there are fewer. With `is_slow`, it may take none."""
+    marks = pytest.mark.parametrize(name, values, ids=lambda x: getattr(x, "__name__", repr(x)))
+    return lambda test: pytest.mark.in_turns(name, is_slow=is_slow)(marks(test))
+
+
+each_rule = in_turns("rule", TABLE)
+each_lazy_rule = in_turns("rule", [x for x in TABLE if not x.descriptor.takes_norms])
+each_stock_rule = in_turns("rule", [x for x in TABLE if x.is_stock])
+each_class = in_turns("cls", [row.cls for row in TABLE])

@@ -50,5 +50,23 @@ class LARS(Dense, keras.optimizers.Optimizer):
         self.assign_sub(variable, velocity)
 
 
+class RowwiseAdagrad(Dense, keras.optimizers.Optimizer):
+    def __init__(self, learning_rate, initial_accumulator_value, epsilon, **kwargs):
+        super().__init__(learning_rate, **kwargs)
+        self.start, self.epsilon = keras.initializers.Constant(initial_accumulator_value), epsilon
+
+    def build(self, variables):
+        super().build(variables)
+        shapes = [x.shape[:-1] if len(x.shape) > 1 else x.shape for x in variables]
+        self.sums = [self.add_variable(shape, self.start) for shape in shapes]
+
+    def update_step(self, gradient, variable, learning_rate):
+        total = self.sums[self._get_variable_index(variable)]
+        rows = gradient if gradient.shape.rank > 1 else gradient[..., None]
+        self.assign_add(total, tf.reduce_mean(rows**2, -1))
+        change = learning_rate * rows / (tf.sqrt(total)[..., None] + self.epsilon)
+        self.assign_sub(variable, tf.reshape(change, gradient.shape))
+
+
 class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
     """Keras's own code, even around our optimizers."""

@@ -133,7 +133,7 @@ def lazily(rule, accumulated):
     w = [keras.Variable(x) for x in arrays(0, shapes=SHAPES)]
     optimizer, average = rule.new(stock, weight_decay=0.5), None
     optimizer.build(w)
-    tables = [x for x in w + optimizer.variables if tuple(x.shape) == SHAPES[0]]
+    tables = [x for x in w + optimizer.variables if tuple(x.shape)[:1] == SHAPES[0][:1]]
     for first in range(0, 6, accumulated):
         batches = [sparse_gradients(first + k) for k in range(accumulated)]
         absent = ~np.isin(range(9), np.concatenate([grads[0].indices for grads in batches]))
@@ -143,7 +143,7 @@ def lazily(rule, accumulated):
         ]
         optimizer.apply(means, w)
         for table, old in zip(tables, before, strict=True):
-            table.assign(np.where(absent[:, None], old, table.numpy()))
+            table.assign(np.where(absent, old.T, table.numpy().T).T)
         average = w[0].numpy() if average is None else 0.75 * average + 0.25 * w[0].numpy()
     return w, average
 
@@ -164,15 +164,16 @@ def test_lazy_accumulation_updates_the_rows_of_any_batch(rule, wrap):
     assert_close(ours[:3], lazily(rule, 2)[0], 1e-5)
 
 
-def test_a_rule_that_takes_norms_is_not_lazy():
-    with pytest.raises(ValueError, match="`lazy` is not an argument of LARS"):
-        fusedopt.LARS(lazy=True)
+@pytest.mark.parametrize("name", ["LARS", "Lamb", "Adafactor"])
+def test_a_rule_that_takes_norms_is_not_lazy(name):
+    with pytest.raises(ValueError, match=f"`lazy` is not an argument of {name}"):
+        getattr(fusedopt, name)(lazy=True)
 
 
 @each_rule
 def test_a_slot_may_start_above_zero(rule):
     kind = next(iter(rule.descriptor.slots))
-    cls = type("Warm", (rule.cls,), {"SLOT_STARTS": {kind: "start"}, "start": 0.25})
+    cls = type("Warm", (rule.cls,), {"SLOT_STARTS": {kind: "warmth"}, "warmth": 0.25})
     optimizer = cls(state_dtype="bfloat16", **rule.arguments[0])
     optimizer.build([keras.Variable([1.0, 2.0])])
     [slot] = [x for x in optimizer.variables if x.name.endswith(kind)]
@@ -207,7 +208,7 @@ def test_a_setting_that_needs_a_slot_stays_off_without_it(rule):
                     optimizer, setting, 1.0 if setting in rule.descriptor.hyperparameters else True
                 )
             optimizer.apply(sparse_gradients(0), w)
-        assert any(x.name.endswith(slot) for x in optimizer.variables) == (not setting)
+        assert any(x.name.endswith(f"_{slot}") for x in optimizer.variables) == (not setting)
 
 
 @each_rule

@@ -1,4 +1,4 @@
-"""Fused AdamW, Adam, SGD, RMSprop and LARS for TensorFlow and Keras."""
+"""Keras's optimizers, LARS and row-wise Adagrad, each fused into one TensorFlow op."""
 
 import importlib
 import types
@@ -7,19 +7,48 @@ import types
 from fusedopt._library import instruction_set, library_path
 
 # isort: split
-from fusedopt import ops
-from fusedopt.optimizers import LARS, SGD, Adam, AdamW, LossScaleOptimizer, RMSprop
+from fusedopt import callbacks, ops
+from fusedopt.conversion import fuse, unfuse
+from fusedopt.optimizers import (
+    LARS,
+    SGD,
+    Adadelta,
+    Adafactor,
+    Adagrad,
+    Adam,
+    Adamax,
+    AdamW,
+    Ftrl,
+    Lamb,
+    Lion,
+    LossScaleOptimizer,
+    Nadam,
+    RMSprop,
+    RowwiseAdagrad,
+)
 
 __all__ = [
     "LARS",
     "SGD",
+    "Adadelta",
+    "Adafactor",
+    "Adagrad",
     "Adam",
     "AdamW",
+    "Adamax",
+    "Ftrl",
+    "Lamb",
+    "Lion",
     "LossScaleOptimizer",
+    "Nadam",
     "RMSprop",
+    "RowwiseAdagrad",
+    "callbacks",
+    "fuse",
     "instruction_set",
     "library_path",
     "ops",
+    "unfuse",
 ]
 
 

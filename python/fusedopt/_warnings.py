@@ -26,5 +26,5 @@ def warn(message: str) -> None:
     warnings.warn_explicit(message, UserWarning, file, frame.f_lineno, module, registry)
 
 
-def some(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+def some(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

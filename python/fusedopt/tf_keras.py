@@ -1,13 +1,20 @@
 """The same optimizers for tf-keras, which is `tf.keras` under `TF_USE_LEGACY_KERAS=1`."""
 
-from typing import Any
+import functools
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
+import tensorflow as tf
 import tf_keras
 
 from fusedopt import optimizers
-from fusedopt.adapters.tf_keras import OneSlot, TfKerasOptimizer, optimizer
+from fusedopt.adapters.tf_keras import TfKerasOptimizer, WithoutStock, optimizer
 from fusedopt.optimizers import settings
+from fusedopt.optimizers.adafactor import OnlyFactors
+from fusedopt.optimizers.hyperparameters import Hyperparameter
 from fusedopt.optimizers.lars import LarsSettings
+from fusedopt.optimizers.nadam import NadamProduct
+from fusedopt.optimizers.rowwise_adagrad import RowwiseAdagradSettings
 
 
 class _AdaptiveEpsilon:
@@ -34,10 +41,51 @@ class FusedAdam(_AdaptiveEpsilon, TfKerasOptimizer, tf_keras.optimizers.Adam):
 
 
 @optimizer
-class FusedLARS(LarsSettings, TfKerasOptimizer, OneSlot):
+class FusedLARS(LarsSettings, TfKerasOptimizer, WithoutStock):
     """`fusedopt.LARS` for tf-keras. Model Garden's classic LARS is `variant="optax"`."""
 
+    SLOT_LISTS: ClassVar[Mapping[str, str]] = {"momentums": "m"}
     decoupled_weight_decay = False
+
+
+@optimizer
+class FusedRowwiseAdagrad(RowwiseAdagradSettings, TfKerasOptimizer, WithoutStock):
+    """`fusedopt.RowwiseAdagrad` for tf-keras."""
+
+    SLOT_LISTS: ClassVar[Mapping[str, str]] = {"accumulators": "accumulator"}
+
+
+@optimizer
+class FusedLamb(TfKerasOptimizer, WithoutStock):
+    """`fusedopt.Lamb` for tf-keras."""
+
+    RULE = optimizers.Lamb.RULE
+    SLOT_LISTS: ClassVar[Mapping[str, str]] = {"momentums": "m", "velocities": "v"}
+
+    def _arguments(
+        self,
+        learning_rate: Hyperparameter = 0.001,
+        beta_1: Hyperparameter = 0.9,
+        beta_2: Hyperparameter = 0.999,
+        epsilon: Hyperparameter = 1e-7,
+        **kwargs: Any,
+    ) -> None:
+        """Lists the constructor's."""
+
+
+@optimizer
+class FusedNadam(NadamProduct, TfKerasOptimizer, tf_keras.optimizers.Nadam):
+    """A fused drop-in for tf-keras's Nadam. See `fusedopt.Nadam`."""
+
+    RULE = optimizers.Nadam.RULE
+
+
+@optimizer
+class FusedAdafactor(TfKerasOptimizer, OnlyFactors, tf_keras.optimizers.Adafactor):
+    """A fused drop-in for tf-keras's Adafactor. See `fusedopt.Adafactor`."""
+
+    RULE = optimizers.Adafactor.RULE
+    STOCK_BASE, UNUSED = tf_keras.optimizers.Optimizer, functools.partial(tf.Variable, 0, False)
 
 
 def _twin(name: str) -> Any:

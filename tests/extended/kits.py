@@ -8,6 +8,7 @@ import keras
 import pytest
 import tensorflow as tf
 import tf_keras
+from rules import TABLE, in_turns
 from support import arrays
 
 X, Y = arrays(0, shapes=[(8, 4), (8, 4)])
@@ -49,12 +50,10 @@ def step(optimizer, grads, weights):
     optimizer.apply_gradients(list(zip(grads, weights, strict=True)))
 
 
-def _each(*names):
+def _each(rows):
     modules = [(keras, fusedopt), (tf_keras, fusedopt.tf_keras)]
-    kits = [Kit(library, getattr(ours, name)) for library, ours in modules for name in names]
-    return pytest.mark.parametrize("kit", kits, ids=repr)
+    return [Kit(library, getattr(ours, row.name)) for library, ours in modules for row in rows]
 
 
-each_kit = _each("Adam", "AdamW", "LARS")
-each_rule = _each("AdamW", "LARS")
-each_adam = _each("Adam")
+each_kit = in_turns("kit", _each(TABLE), is_slow=True)
+each_adam = pytest.mark.parametrize("kit", _each(TABLE[:1]), ids=repr)

@@ -5,11 +5,11 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from kits import Kit, X, Y, each_rule, fit, step
+from kits import Kit, X, Y, each_kit, fit, step
 from support import assert_close, snapshot
 
 
-@each_rule
+@each_kit
 @pytest.mark.parametrize("built_before", [False, True])
 def test_a_fit_whose_every_step_overflows_leaves_the_weights(kit, built_before):
     inner = kit.cls(0.1, use_ema=True)
@@ -34,7 +34,7 @@ def test_swapping_in_averages_that_have_seen_no_step_changes_nothing(swap_on_epo
     assert snapshot(fit(model, 2, callbacks=[swap]).weights) == before
 
 
-@each_rule
+@each_kit
 def test_finalizing_before_any_step_changes_nothing(kit):
     w, optimizer = kit.variable([1.0]), kit.cls(use_ema=True)
     optimizer.finalize_variable_values([w])
@@ -44,7 +44,7 @@ def test_finalizing_before_any_step_changes_nothing(kit):
     assert w.numpy() == 2
 
 
-@each_rule
+@each_kit
 def test_a_run_that_starts_at_a_late_count_does_not_average_in_zeros(kit):
     w, optimizer = kit.variable([1.0]), kit.cls(0.0, use_ema=True)
     optimizer.iterations.assign(1000)
@@ -53,7 +53,7 @@ def test_a_run_that_starts_at_a_late_count_does_not_average_in_zeros(kit):
     assert_close([w], [[1]], 1e-7)
 
 
-@each_rule
+@each_kit
 def test_a_model_saved_before_its_first_step_averages_its_own_weights(kit, tmp_path):
     model = kit.two_layers(kit.cls(0.1, use_ema=True))
     model.save(tmp_path / "new.keras")
@@ -61,7 +61,7 @@ def test_a_model_saved_before_its_first_step_averages_its_own_weights(kit, tmp_p
     assert snapshot(fit(loaded).weights) == snapshot(fit(model).weights)
 
 
-@each_rule
+@each_kit
 @pytest.mark.parametrize("frequency", [None, 1])
 def test_freezing_a_layer_leaves_each_other_its_own_average(kit, frequency):
     # With no momentum an average is its weight, so an optimizer without one is the reference.
@@ -91,7 +91,7 @@ def test_a_frozen_weight_is_not_overwritten_with_its_average(steps):
     assert w[0].numpy() == 7
 
 
-@each_rule
+@each_kit
 def test_finalizing_goes_by_variable_in_any_order_and_passes_over_strangers(kit):
     w = [kit.variable([1.0]), kit.variable([5.0])]
     stranger, optimizer = kit.variable([9.0]), kit.cls(0.0, use_ema=True)

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import stock
 import tensorflow as tf
-from kits import each_kit, each_rule, step
+from kits import each_kit, step
 from support import arrays, assert_close, mirrored, run_python, snapshot, variables
 
 SETTINGS = {"AdamW": {"epsilon": 0.1}, "LARS": {"trust_coefficient": 0.1}}
@@ -233,7 +233,7 @@ def mixed_step(kit, strategy):
     return w, lambda: strategy.run(train)
 
 
-@each_rule
+@each_kit
 @pytest.mark.parametrize("wrap", [tf.function, lambda function: function], ids=["graph", "eager"])
 def test_variables_of_mixed_dtypes_train_as_on_one_device(kit, wrap):
     results = []
@@ -244,7 +244,7 @@ def test_variables_of_mixed_dtypes_train_as_on_one_device(kit, wrap):
     assert results[0] == results[1] != snapshot(tf.ones([3], dtype) for dtype in DTYPES)
 
 
-@each_rule
+@each_kit
 def test_nccl_is_given_only_dtypes_that_it_can_reduce(kit):
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"], tf.distribute.NcclAllReduce())
     graph = tf.function(mixed_step(kit, strategy)[1]).get_concrete_function().graph

@@ -59,3 +59,17 @@ def test_lars_follows_optax(dtype, nesterov, weight_decay):
         **shared,
     )
     assert_same_training(ours, theirs, dtype)
+
+
+@dtypes
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (lambda: fusedopt.Lion(2**-7, weight_decay=0.1), optax.lion(2**-7, weight_decay=0.1)),
+        (lambda: fusedopt.Lamb(2**-7, epsilon=1e-3), optax.lamb(2**-7, eps=1e-3)),
+        (lambda: fusedopt.Adagrad(2**-4, epsilon=1e-3), optax.adagrad(2**-4, eps=1e-3)),
+    ],
+    ids=["Lion", "Lamb", "Adagrad"],
+)
+def test_the_family_follows_optax(dtype, ours, theirs):
+    assert_same_training(lambda w: ours(), theirs, dtype)

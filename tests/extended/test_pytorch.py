@@ -141,3 +141,27 @@ def test_global_clipnorm_follows_clip_grad_norm():
         reference.step()
         optimizer.apply(grads, ours)
     assert_close(ours, [weight.detach() for weight in theirs], TOLERANCE["float32"])
+
+
+@dtypes
+@pytest.mark.parametrize(
+    ("name", "ours", "torch_name", "theirs"),
+    [
+        ("Adagrad", {"epsilon": 0}, "Adagrad", {"initial_accumulator_value": 0.1, "eps": 0}),
+        ("Adadelta", {"rho": 0.9, "epsilon": 1e-3}, "Adadelta", {"eps": 1e-3}),
+        ("Adamax", {"epsilon": 0}, "Adamax", {"eps": 0}),
+        ("Nadam", {"epsilon": 1e-3}, "NAdam", {"eps": 1e-3, "momentum_decay": 1}),
+        ("Adafactor", {}, "Adafactor", {"eps": (1e-30, 1e-3)}),
+    ],
+    ids=lambda x: x if isinstance(x, str) else "",
+)
+def test_the_family_follows_pytorch(dtype, name, ours, torch_name, theirs):
+    torch.set_default_dtype(getattr(torch, dtype))  # That of NAdam's product.
+    try:
+        assert_same_training(
+            getattr(fusedopt, name)(2**-7, **ours),
+            lambda parameters: getattr(torch.optim, torch_name)(parameters, 2**-7, **theirs),
+            dtype,
+        )
+    finally:
+        torch.set_default_dtype(torch.float32)

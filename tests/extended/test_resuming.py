@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from kits import Kit, X, each_adam, each_kit, each_rule, fit, step
+from kits import Kit, X, each_adam, each_kit, fit, step
 from support import arrays, assert_close, mirrored, snapshot
 
 ADAM = Kit(keras, fusedopt.Adam)
@@ -51,7 +51,7 @@ def test_compile_then_load_predicts_and_trains_on_to_the_same_bits(kit, as_stock
     assert state(fit(target)) == state(fit(source))
 
 
-@each_rule
+@each_kit
 def test_state_that_waits_for_the_build_is_saved_again_whole(kit, tmp_path):
     source, middle, target = (kit.two_layers(kit.cls(0.1), seed=i) for i in range(3))
     middle.load_weights(saved(fit(source), tmp_path))
@@ -78,7 +78,7 @@ def test_state_loads_into_every_replica(tmp_path):
     assert first == second
 
 
-@each_rule
+@each_kit
 @pytest.mark.parametrize("frozen", [0, 1])
 def test_a_checkpoint_from_before_unfreezing_restores_the_layer_that_trained(kit, frozen, tmp_path):
     source = fit(kit.two_layers(kit.cls(0.1), frozen))
@@ -101,7 +101,7 @@ def test_a_checkpoint_from_before_unfreezing_restores_the_layer_that_trained(kit
     )
 
 
-@each_rule
+@each_kit
 @built_or_not
 @pytest.mark.parametrize("scaled", [False, True])
 def test_another_layers_state_of_the_same_shapes_is_not_taken(kit, built, scaled, tmp_path):
@@ -120,7 +120,7 @@ def test_another_layers_state_of_the_same_shapes_is_not_taken(kit, built, scaled
     assert state(target) == state(fit(fresh))
 
 
-@each_rule
+@each_kit
 def test_a_built_optimizer_of_another_instance_resumes_without_a_warning(kit, tmp_path):
     source, target = (kit.two_layers(kit.cls(0.1, use_ema=True), seed=i) for i in range(2))
     target.optimizer.build(target.trainable_variables)
@@ -138,7 +138,7 @@ def test_a_traced_step_gets_no_average_by_guess(tmp_path):
     assert_close(fit(target).layers[0].weights, source.layers[0].weights, 1e-6)
 
 
-@each_rule
+@each_kit
 @pytest.mark.filterwarnings("ignore:.*matched to the weights by their order")
 def test_a_traced_step_resumes_from_another_instances_file(kit, tmp_path):
     source, target = (fit(kit.two_layers(kit.cls(0.1, use_ema=True), seed=i)) for i in range(2))
@@ -146,7 +146,7 @@ def test_a_traced_step_resumes_from_another_instances_file(kit, tmp_path):
     assert state(fit(target)) == state(fit(source))
 
 
-@each_rule
+@each_kit
 @pytest.mark.parametrize("before", ["rate", "schedule"])
 def test_a_saved_count_does_not_run_a_new_schedule_out(kit, before, tmp_path):
     def scheduled(steps, seed):
@@ -174,7 +174,7 @@ def test_an_unbuilt_wrappers_dummy_rate_is_not_taken_for_the_optimizers(built, t
     assert snapshot(target.optimizer.variables)[: len(inner.variables)] == snapshot(inner.variables)
 
 
-@each_rule
+@each_kit
 def test_compile_then_load_works_under_either_keras_wrapper(kit, tmp_path):
     def scaled(seed):
         wrapper = kit.keras.mixed_precision.LossScaleOptimizer(kit.cls(0.1), initial_scale=2.0)
@@ -185,7 +185,7 @@ def test_compile_then_load_works_under_either_keras_wrapper(kit, tmp_path):
     assert state(fit(target)) == state(fit(source))
 
 
-@each_rule
+@each_kit
 @built_or_not
 def test_an_average_that_the_file_lacks_starts_from_the_loaded_weight(kit, built, tmp_path):
     source = fit(kit.two_layers(kit.cls(0.0)))
@@ -352,7 +352,7 @@ def test_a_copy_of_a_trained_optimizer_goes_on_from_its_state():
     assert snapshot(twin, copied.variables) == snapshot(w, optimizer.variables)
 
 
-@each_rule
+@each_kit
 @built_or_not
 def test_set_weights_refuses_state_that_does_not_fit_on_a_clone_too(kit, built):
     w, source = [tf.Variable(x) for x in arrays(0, shapes=[(2,), (3,)])], kit.cls()

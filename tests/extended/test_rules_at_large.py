@@ -8,7 +8,7 @@ import stock
 import tensorflow as tf
 import tf_keras
 from kits import Kit, fit
-from rules import each_rule, each_stock_rule
+from rules import TABLE, each_rule, each_stock_rule, in_turns
 from support import arrays, assert_close, mirrored, snapshot
 
 SHAPES = [(5, 3), (7,)]
@@ -79,11 +79,13 @@ def test_without_share_clipping_each_replica_has_the_whole_accumulated_sum(wrap)
         assert_close(held, map(sum, zip(*shares, strict=True)), 1e-5)
 
 
-@each_stock_rule
+@in_turns("rule", [row for row in TABLE if hasattr(tf_keras.optimizers, row.name)])
 def test_the_tf_keras_twin_follows_its_stock_optimizer(rule):
     def result(module):
         optimizer = rule.new(module, weight_decay=0.5, global_clipnorm=0.5, use_ema=True)
-        model = fit(Kit(tf_keras, None).two_layers(optimizer), 3)
+        model = Kit(tf_keras, None).two_layers(optimizer)
+        model.run_eagerly = module is tf_keras.optimizers  # In a graph, stock Nadam is wrong.
+        fit(model, 3)
         return model.weights + optimizer.variables
 
     assert_close(result(fusedopt.tf_keras), result(tf_keras.optimizers), 1e-5)
@@ -108,6 +110,8 @@ def test_state_moves_from_and_to_stock_keras(rule, modules, tmp_path):
     first, second = (Kit(keras, None).two_layers(rule.new(module)) for module in modules)
     fit(first).save_weights(tmp_path / "state.weights.h5")
     second.optimizer.build(second.trainable_variables)
+    if rule.name == "Adafactor" and modules[0] is fusedopt:  # Stock wants its full-size slots.
+        fusedopt.unfuse(first).save_weights(tmp_path / "state.weights.h5")
     second.load_weights(tmp_path / "state.weights.h5")
     assert np.any(second.optimizer.variables[-1].numpy())
     assert_close(fit(second).weights, fit(first).weights, 1e-6)

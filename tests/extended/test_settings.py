@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from kits import Kit, each_adam, each_kit, each_rule, fit, step
+from kits import Kit, each_adam, each_kit, fit, step
 from support import arrays, assert_close, snapshot
 
 INHERITED = ["clipnorm", "clipvalue", "global_clipnorm", "use_ema", "ema_momentum"]
@@ -46,7 +46,7 @@ def test_an_assignment_is_checked_as_an_argument_is(kit):
     assert optimizer.get_config() == before
 
 
-@each_rule
+@each_kit
 def test_a_bad_ema_setting_without_ema_only_warns(kit):
     with pytest.warns(UserWarning, match="`ema_overwrite_frequency` is -1"):
         assert kit.cls(ema_overwrite_frequency=-1).ema_overwrite_frequency is None
@@ -91,7 +91,7 @@ def trained(optimizer, wrap):
     return snapshot(w)
 
 
-@each_rule
+@each_kit
 def test_whatever_is_accepted_trains_as_a_plain_number_does_and_survives_a_config(kit):
     for arguments in WRITTEN:
         if kit.is_legacy and arguments.keys() & KERAS_3:
@@ -108,7 +108,7 @@ def half():
     return 0.5
 
 
-@each_rule
+@each_kit
 def test_a_function_survives_a_config_given_its_name(kit):
     config = kit.cls(weight_decay=half).get_config()
     assert kit.cls.from_config(config, {"half": half}).weight_decay is half
@@ -121,7 +121,7 @@ def changes(kit):
     return own | {"weight_decay": 0.5, "clipnorm": 0.1, "learning_rate": schedule}
 
 
-@each_rule
+@each_kit
 def test_a_setting_changed_after_a_trace_warns_at_the_users_line_and_the_cure_works(kit):
     for name, value in changes(kit).items():
 
@@ -144,7 +144,7 @@ def unchanged(function):
     return function
 
 
-@each_rule
+@each_kit
 def test_what_reaches_a_traced_step_or_changes_nothing_does_not_warn(kit):
     def result(wrap):
         w, optimizer = [tf.Variable([0.0])], kit.cls(1.0, epsilon=0.5, clipvalue=tf.Variable(1.0))

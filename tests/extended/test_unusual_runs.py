@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from fusedopt import _library, ops
-from kits import X, Y, each_adam, each_rule, fit, step
+from kits import X, Y, each_adam, each_kit, fit, step
 from support import arrays, assert_close, mirrored, snapshot, variables, zeros_like
 
 
@@ -23,7 +23,7 @@ LIMITS = [1.0, 0.1, 1e300, np.inf, tf.Variable(0.1), tf.Variable(0.0)]
 CLIPS = [{name: limit} for name in ["clipnorm", "global_clipnorm", "clipvalue"] for limit in LIMITS]
 
 
-@each_rule
+@each_kit
 @pytest.mark.usefixtures("checked_numerics")
 def test_a_healthy_step_makes_no_nan_and_no_infinity(kit):
     extras = [{"use_ema": True, "ema_overwrite_frequency": 2}]
@@ -40,7 +40,7 @@ def test_a_healthy_step_makes_no_nan_and_no_infinity(kit):
         assert w[0].numpy()[0] < 1, clip
 
 
-@each_rule
+@each_kit
 @pytest.mark.usefixtures("checked_numerics")
 def test_nor_does_one_that_narrows_a_zero_gradient(kit):
     w = [tf.Variable(tf.ones([2], dtype)) for dtype in ("float16", "bfloat16")]
@@ -49,7 +49,7 @@ def test_nor_does_one_that_narrows_a_zero_gradient(kit):
     assert_close(w, np.ones([2, 2]), 0)
 
 
-@each_rule
+@each_kit
 def test_fit_keeps_each_slot_on_its_weights_device(kit):
     def result(device):
         with tf.device(None):
@@ -67,7 +67,7 @@ def test_fit_keeps_each_slot_on_its_weights_device(kit):
     assert result("CPU:1") == result("CPU:0")
 
 
-@each_rule
+@each_kit
 def test_steps_from_several_threads_are_all_counted(kit, wrap):
     w, optimizer = [tf.Variable(tf.ones([100_000]))], kit.cls()
     run = wrap(lambda: step(optimizer, [tf.ones([100_000])], w))
@@ -77,7 +77,7 @@ def test_steps_from_several_threads_are_all_counted(kit, wrap):
     assert optimizer.iterations.numpy() == 161
 
 
-@each_rule
+@each_kit
 @pytest.mark.parametrize("shape", [[None], tf.TensorShape(None)], ids=["size", "rank"])
 def test_a_variable_whose_shape_is_left_open_trains(kit, shape, wrap):
     def result(shape):
@@ -92,7 +92,7 @@ def test_a_variable_whose_shape_is_left_open_trains(kit, shape, wrap):
     assert result(shape) == result([2])
 
 
-@each_rule
+@each_kit
 @pytest.mark.filterwarnings("ignore:Gradients do not exist")
 def test_a_shape_error_at_run_time_names_the_variable_and_its_position(kit):
     w, optimizer = [kit.variable([1.0], name=name) for name in ("idle", "bias")], kit.cls()
@@ -127,7 +127,7 @@ def arm_ctrl_c(monkeypatch):
     assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
 
 
-@each_rule
+@each_kit
 @pytest.mark.parametrize("scaled", [False, True])
 def test_ctrl_c_waits_for_the_end_of_an_eager_step(kit, scaled, arm_ctrl_c):
     def started():

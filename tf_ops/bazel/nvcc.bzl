@@ -49,7 +49,6 @@ def cuda_library(name, units, hdrs, includes, options, deps, **kwargs):
                 version = VERSION,
             ),
             message = "Compiling CUDA",
-            tags = ["no-sandbox"],  # The sandbox would hide a toolkit under /tmp.
         )
     native.cc_library(
         name = name,

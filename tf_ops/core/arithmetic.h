@@ -14,6 +14,13 @@
 #define FUSEDOPT_INLINE inline __attribute__((always_inline))
 #endif
 
+// Before a long loop that is rarely taken.
+#ifdef __CUDA_ARCH__
+#define FUSEDOPT_ROLLED _Pragma("unroll 1")
+#else
+#define FUSEDOPT_ROLLED
+#endif
+
 namespace fusedopt {
 
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -100,6 +107,33 @@ FUSEDOPT_INLINE double Power(double base, uint64_t exponent) {
   }
   return result;
 }
+
+// A power from 0 to 64 of numbers that are not negative. It is taken with roots and products alone,
+// one for each binary digit, so that it too is the same everywhere. Its error is a few last places.
+template <typename Real>
+struct Exponent {
+  uint64_t fraction;
+  int places, whole;
+
+  static FUSEDOPT_INLINE Exponent Of(double power) {
+    constexpr int kPlaces = std::numeric_limits<Real>::digits + 7;
+    Exponent e = {0, kPlaces, static_cast<int>(power)};
+    e.fraction = static_cast<uint64_t>((power - e.whole) * (uint64_t{1} << kPlaces));
+    for (; e.places > 0 && e.fraction % 2 == 0; --e.places) e.fraction /= 2;
+    return e;
+  }
+
+  template <typename Lanes>
+  FUSEDOPT_INLINE Lanes Raise(const Lanes& x) const {
+    const Lanes root = Sqrt(x);
+    Lanes result = places ? root : Lanes{} + Real(1);
+    FUSEDOPT_ROLLED for (int i = 1; i < places; ++i) {
+      result = fraction >> i & 1 ? Sqrt(result) * root : Sqrt(result);
+    }
+    FUSEDOPT_ROLLED for (int i = 0; i < whole; ++i) result = result * x;
+    return result;
+  }
+};
 
 // Rounds a coefficient that is not negative, keeping it finite, and non-zero if it was. Otherwise
 // a zero gradient would meet an infinite factor, or a zero divisor, and give NaN.

@@ -8,19 +8,9 @@
 #include <vector>
 
 #include "tf_ops/core/formats.h"
+#include "tf_ops/core/span.h"
 
 namespace fusedopt {
-
-template <typename T>
-struct Span {
-  const T* data = nullptr;
-  int64_t size = 0;
-
-  const T& operator[](int64_t i) const { return data[i]; }
-  const T* begin() const { return data; }
-  const T* end() const { return data + size; }
-  bool empty() const { return size == 0; }
-};
 
 template <typename T>
 Span<T> SpanOf(const std::vector<T>& values) {

@@ -18,9 +18,10 @@ extern "C" const char* fusedopt_rules() {
     const auto line = [&](const auto&... fields) { *all += (Text(fields, '\t') + ...) + '\n'; };
     for (const Format& format : kFormats) line("format", format.weight, format.slot);
     for (const Descriptor* rule : Rules()) {
-      line("rule", rule->name, rule->Is(kNeedsNorms));
-      for (const auto& [name, needed_by] : rule->slots) {
-        if (name) line("slot", name, needed_by ? needed_by : "");
+      line("rule", rule->name, rule->Is(kNeedsNorms), rule->Is(kRestsAtZero));
+      for (const auto& [name, kind, needed_by] : rule->slots) {
+        constexpr const char* kKinds[] = {"signed", "squares", "precise", "per_row", "per_column"};
+        if (name) line("slot", name, kKinds[kind], needed_by ? needed_by : "");
       }
       for (int k = 0; k < kMaxHyperparameters; ++k) {
         const auto& [name, range, need, absent] = rule->HyperparameterAt(k);

@@ -3,7 +3,6 @@
 #define FUSEDOPT_TF_OPS_CORE_FORMATS_H_
 
 #include <cstdint>
-#include <tuple>
 #include <type_traits>
 
 #include "tf_ops/core/arithmetic.h"
@@ -25,10 +24,6 @@ constexpr bool IsFloat(DType dtype) { return static_cast<unsigned>(dtype) < kFlo
 
 enum class Float16 : uint16_t {};
 enum class Bfloat16 : uint16_t {};
-
-template <DType kType>
-using Storage =
-    std::tuple_element_t<static_cast<int>(kType), std::tuple<float, double, Float16, Bfloat16>>;
 
 // The type in which values stored as `T` are computed.
 template <typename T>

@@ -9,7 +9,6 @@
 #include <thread>
 #include <vector>
 
-#include "tf_ops/core/bundle.h"
 #include "tf_ops/cpu/instruction_set.h"
 #include "tf_ops/testing/expect.h"
 #include "tf_ops/testing/norm_cases.h"
@@ -68,7 +67,7 @@ uint64_t TestStep(int rule, int format_index, int variant, int64_t width = 0, bo
   const Format format = kFormats[format_index];
   const std::string name = RandomStep(rule, format, variant, {}).Name();
   return ExpectSameEverywhere(name, 2 + variant, [&](const LoopTable& loops, int threads) {
-    const bool large = format_index == (3 * variant + rule) % 8;
+    const bool large = format_index == (variant == 1 ? 0 : (3 * variant + rule) % 8);
     const int64_t rows = width ? 2 * kTileSize / width + 2 : 0;
     RandomStep random(
         rule, format, variant,
@@ -112,20 +111,13 @@ void TestZeroing(int64_t largest) {
   });
 }
 
-void TestSign() {
-  const float given[] = {-0.5f, 0, 3, NAN};
-  const auto signs = Sign(Bundle<float, float, 4>::Of([&](int k) { return given[k]; }));
-  Expect(signs.of[0] == -1 && signs.of[1] == 0 && signs.of[2] == 1 && std::isnan(signs.of[3]),
-         "Sign");
-}
-
 void TestAll() {
-  TestSign();
   uint64_t all = 0;
   for (int rule = 0; rule < Rules().size; ++rule) {
     const bool is_stateless = Rules()[rule]->Is(kStateless);
     for (size_t format = 0; format < std::size(kFormats); ++format) {
       for (int variant = 0; variant < (is_stateless ? 1 : testing::kVariants); ++variant) {
+        if (!is_stateless && !testing::IsWorthTrying(rule, format, variant)) continue;
         all = all * 31 + TestStep(rule, format, variant);
       }
     }

@@ -76,24 +76,42 @@ inline constexpr int kCacheLineBytes = 64;
 
 // The arithmetic keeps the processor from looking far enough ahead by itself. In an update, three
 // times this distance is slower than no prefetch at all.
-FUSEDOPT_INLINE void Prefetch(const void* from) {
+inline constexpr int kBytesAhead = 5 * kCacheLineBytes;
+
+template <typename T>
+FUSEDOPT_INLINE void Prefetch(const T* from, int64_t elements_ahead = kBytesAhead / sizeof(T)) {
   // As an integer, since the address may lie past the tensor's end.
   __builtin_prefetch(
-      reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(from) + 5 * kCacheLineBytes));
+      reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(from) + elements_ahead * sizeof(T)));
 }
 
 // Where one or two neighbouring vectors lie in each of a tensor's streams: see
 // core/codecs/codecs.h.
 template <int kVectors>
 struct Cursor {
+  static constexpr bool kTakesAnyAddress = true;
+
   int64_t index;
-  int count;  // Of the elements in each.
+  int count;         // Of the elements in each.
+  int64_t jump = 0;  // If not 0, what is read next lies so many elements on.
+
+  FUSEDOPT_INLINE int Size() const { return kVectors * count; }
+  FUSEDOPT_INLINE Cursor From(int64_t origin) const { return {index - origin, count}; }
+
+  template <typename Real, typename At>
+  FUSEDOPT_INLINE auto Gather(At at) const {
+    Real values[kVectors * kWidth<Real>];
+    for (int i = 0; i < Size(); ++i) values[i] = at(i);
+    return From(index).Read(values);
+  }
 
   template <typename T>
   FUSEDOPT_INLINE auto Read(const T* stream) const {
     return Bundle<RealOf<T>, LanesOf<T>, kVectors>::Of([&](int k) {
       const T* const from = stream + index + k * count;
-      if (k * kWidth<T> * sizeof(T) % kCacheLineBytes == 0) Prefetch(from);
+      if (k * kWidth<T> * sizeof(T) % kCacheLineBytes == 0) {
+        Prefetch(from, jump ? jump : kBytesAhead / sizeof(T));
+      }
       return Load(from, count);
     });
   }
@@ -118,12 +136,13 @@ struct Cursor {
 
 // The last few vectors take the same body, so a result does not depend on the vector width.
 template <int kWidth, typename Body>
-FUSEDOPT_INLINE void ForEachVector(int64_t begin, int64_t end, Body body) {
+FUSEDOPT_INLINE void ForEachVector(int64_t begin, int64_t end, Body body, int64_t jump = 0) {
   constexpr int kVectors = 2;  // With more, AVX2 runs out of registers.
   int64_t i = begin;
-  for (; i + kVectors * kWidth <= end; i += kVectors * kWidth) body(Cursor<kVectors>{i, kWidth});
+  for (; i + kVectors * kWidth <= end; i += kVectors * kWidth)
+    body(Cursor<kVectors>{i, kWidth, jump});
   for (; i < end; i += kWidth)
-    body(Cursor<1>{i, end - i < kWidth ? static_cast<int>(end - i) : kWidth});
+    body(Cursor<1>{i, end - i < kWidth ? static_cast<int>(end - i) : kWidth, jump});
 }
 
 }  // namespace fusedopt::cpu::FUSEDOPT_ISA

@@ -3,18 +3,32 @@
 #define FUSEDOPT_TF_OPS_CPU_LOOPS_H_
 
 #include "tf_ops/core/formats.h"
-#include "tf_ops/core/norms/norms.h"
+#include "tf_ops/core/step/matrices.h"
 #include "tf_ops/core/step/scalar_inputs.h"
 #include "tf_ops/core/step/sparse.h"
 #include "tf_ops/core/step/tiling.h"
+
+namespace fusedopt {
+struct Pass;
+}
 
 namespace fusedopt::cpu {
 
 inline constexpr int64_t kTileSize = 1 << 16;
 
+// Where a row of a variable starts, and where it would if its gradient were dense.
+struct RowPlace {
+  int64_t begin, grad_origin;
+};
+
+// A rule's, for one format.
 struct Loops {
-  void (*update)(const Scalars&, Format, const Tile* tiles, int count);  // All of one tensor.
-  SquareSums (*measure)(const Scalars&, const Tile&);
+  // Without `places` it updates the tile. With them, it updates one of that length at each.
+  void (*update)(const Scalars&, Format, const Tile&, Span<RowPlace> places);
+  SquareSums (*measure)(const Scalars&, Format, const Tile&);
+  // Of a factored rule. The first takes chunks [begin, end), or rows if it has no columns.
+  void (*move_rows)(const Scalars&, Format, const Margins&, int64_t begin, int64_t end);
+  void (*move_columns)(const Scalars&, const Margins&);
 };
 
 // A pass is a sequence of units, each one chunk of up to this many neighbouring columns. Their

@@ -131,10 +131,10 @@ bool RowNorms(const Reducer& reducer, const Pass& pass, int64_t first, int gap, 
     if (lengths[k] != lengths[0]) return false;
   }
   PartialOf<Reducer> partials[kCount];
-  const auto as_they_are = [](const auto* in, auto* out) {
-    for (int k = 0; k < kCount; ++k) out[k] = in[k];
+  const auto read = [&](auto at, auto* out) {
+    for (int k = 0; k < kCount; ++k) out[k] = at.Read(streams[k]);
   };
-  Reduce<kRowChunk>(reducer, streams, lengths[0], as_they_are, partials);
+  Reduce<RealOf<T>, kRowChunk>(reducer, 0, lengths[0], read, partials);
   for (int k = 0; k < kCount; ++k) norms[k * gap] = reducer.Norm(partials[k]);
   return true;
 }

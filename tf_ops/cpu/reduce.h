@@ -30,77 +30,110 @@ inline void Add(const Squares&, Floats x, Doubles* sums) {
   sums[1] = AddExactSquare(sums[1], HighHalf(x));
 }
 
-// Reduces kCount terms at once. `terms(vectors, out)` makes them from a vector of each stream.
-template <int kCount, int kStreams, typename T, typename Reducer, typename Terms>
-class Reduction {
- public:
-  using Partial = PartialOf<Reducer>;
-
-  Reduction(const Reducer& reducer, const Terms& terms) : reducer_(reducer), terms_(terms) {}
-
-  // Of the first `size` elements, from 1 to kMost.
-  template <int kMost>
-  void Run(const T* const (&streams)[kStreams], int size, Partial (&results)[kCount]) const {
-    // The short last row is copied out first, so that the loop makes no call.
-    T last_row[kStreams][kStripLanes];
-    const int whole = size - size % kStripLanes;
-    for (int k = 0; k < kStreams && whole < size; ++k) {
-      const LanesOf<T> neutral = LanesOf<T>{} + static_cast<RealOf<T>>(reducer_.neutral);
-      for (int i = 0; i < kStripLanes; i += kWidth<T>) Store(neutral, last_row[k] + i, kWidth<T>);
-      __builtin_memcpy(last_row[k], streams[k] + whole, (size - whole) * sizeof(T));
-    }
-
-    Partial strips[kCount][kMost / kStripSize];
-    int count = 0;
-    for (int i = 0; i < size; ++count) {
-      Wide lanes[kCount][kVectors];
-      for (auto& term : lanes) {
-        for (Wide& vector : term) vector = Nothing<Doubles>(reducer_);
-      }
-      for (const int end = size - i < kStripSize ? size : i + kStripSize; i < end;
-           i += kStripLanes) {
-        const T* row[kStreams];
-        for (int k = 0; k < kStreams; ++k) row[k] = i < whole ? streams[k] + i : last_row[k];
-        AddRow(row, lanes);
-      }
-      for (int k = 0; k < kCount; ++k) strips[k][count] = Fold(lanes[k]);
-    }
-    for (int k = 0; k < kCount; ++k) results[k] = MergeInPairs(reducer_, strips[k], count);
-  }
-
- private:
-  using Wide = PartialOf<Reducer, Doubles>;
-  static constexpr int kVectors = kStripLanes / kDoubles;
-
-  void AddRow(const T* const (&row)[kStreams], Wide (&lanes)[kCount][kVectors]) const {
+// Here and below, `terms(cursor, out)` makes kCount Bundles. This calls `use(k, lane, vector)` on
+// each term's vectors in the row of kStripLanes elements that starts at `index`.
+template <typename Real, int kCount, typename Terms, typename Use>
+void ReadRow(int64_t index, Terms& terms, Use use) {
 #pragma GCC unroll 16
-    for (int lane = 0; lane < kStripLanes; lane += kWidth<T>) {
-      LanesOf<T> vectors[kStreams], terms[kCount];
-      for (int k = 0; k < kStreams; ++k) {
-        if (lane * sizeof(T) % kCacheLineBytes == 0) Prefetch(row[k] + lane);
-        vectors[k] = Load(row[k] + lane, kWidth<T>);
-      }
-      terms_(vectors, terms);
-      for (int k = 0; k < kCount; ++k) Add(reducer_, terms[k], lanes[k] + lane / kDoubles);
+  for (int lane = 0; lane < kStripLanes; lane += 2 * kWidth<Real>) {
+    Bundle<Real, LanesOf<Real>, 2> out[kCount];
+    terms(Cursor<2>{index + lane, kWidth<Real>}, out);
+    for (int k = 0; k < kCount; ++k) {
+      for (int v = 0; v < 2; ++v) use(k, lane + v * kWidth<Real>, out[k].of[v]);
+    }
+  }
+}
+
+// The terms of a row that is too short, padded. It stands in for them at index 0.
+template <typename Real, int kCount>
+struct ShortRow {
+  Real of[kCount][kStripLanes];
+
+  template <typename Terms>
+  void Fill(int64_t begin, int64_t end, Real padding, Terms& terms) {
+    for (auto& term : of) {
+      for (Real& x : term) x = padding;
+    }
+    for (int64_t i = begin; i < end; i += kWidth<Real>) {
+      const Cursor<1> at = {i, end - i < kWidth<Real> ? static_cast<int>(end - i) : kWidth<Real>};
+      Bundle<Real, LanesOf<Real>, 1> out[kCount];
+      terms(at, out);
+      for (int k = 0; k < kCount; ++k) at.From(begin).Write(out[k], of[k]);
     }
   }
 
-  Partial Fold(const Wide* vectors) const {
-    const Wide folded = FoldInHalves<kVectors>(reducer_, vectors);
-    Partial lanes[kDoubles];
-    for (int lane = 0; lane < kDoubles; ++lane) lanes[lane] = LaneOf(folded, lane);
-    return FoldInHalves<kDoubles>(reducer_, lanes);
+  template <typename Lanes>
+  void operator()(Cursor<2> at, Lanes* out) const {
+    for (int k = 0; k < kCount; ++k) out[k] = at.Read(of[k]);
   }
-
-  const Reducer reducer_;
-  const Terms terms_;
 };
 
-template <int kMost, int kCount, int kStreams, typename T, typename Reducer, typename Terms>
-void Reduce(const Reducer& reducer, const T* const (&streams)[kStreams], int size, Terms terms,
+constexpr int kVectorsInRow = kStripLanes / kDoubles;
+
+template <typename Reducer, typename Wide>
+PartialOf<Reducer> Fold(const Reducer& reducer, const Wide* vectors) {
+  const Wide folded = FoldInHalves<kVectorsInRow>(reducer, vectors);
+  PartialOf<Reducer> lanes[kDoubles];
+  for (int lane = 0; lane < kDoubles; ++lane) lanes[lane] = LaneOf(folded, lane);
+  return FoldInHalves<kDoubles>(reducer, lanes);
+}
+
+// Of elements [begin, end), which number from 1 to kMost.
+template <typename Real, int kMost, int kCount, typename Reducer, typename Terms>
+void Reduce(const Reducer reducer, int64_t begin, int64_t end, Terms terms,
             PartialOf<Reducer> (&results)[kCount]) {
-  Reduction<kCount, kStreams, T, Reducer, Terms>(reducer, terms)
-      .template Run<kMost>(streams, size, results);
+  // The short last row is read first, so that the loop makes no call.
+  ShortRow<Real, kCount> last;
+  const int64_t whole = end - (end - begin) % kStripLanes;
+  if (whole < end) last.Fill(whole, end, reducer.neutral, terms);
+
+  PartialOf<Reducer> strips[kCount][kMost / kStripSize];
+  int count = 0;
+  for (int64_t top = begin; top < end; top += kStripSize, ++count) {
+    PartialOf<Reducer, Doubles> lanes[kCount][kVectorsInRow];
+    for (auto& term : lanes) {
+      for (auto& vector : term) vector = Nothing<Doubles>(reducer);
+    }
+    const auto add = [&](int k, int lane, auto x) { Add(reducer, x, lanes[k] + lane / kDoubles); };
+    const bool is_last = whole < top + kStripSize;
+    for (int64_t i = top; i < (is_last ? whole : top + kStripSize); i += kStripLanes) {
+      ReadRow<Real, kCount>(i, terms, add);
+    }
+    if (is_last && whole < end) ReadRow<Real, kCount>(0, last, add);
+    for (int k = 0; k < kCount; ++k) strips[k][count] = Fold(reducer, lanes[k]);
+  }
+  for (int k = 0; k < kCount; ++k) results[k] = MergeInPairs(reducer, strips[k], count);
+}
+
+// Returns the sum of the squares in one row of a matrix: see core/step/matrices.h. With
+// kHasColumns, it also adds each to its column's sum.
+template <typename Real, bool kHasColumns, typename Terms>
+double SumSquaresOfRow(int64_t begin, int64_t end, Terms terms, double* columns) {
+  constexpr int kHalves = kWidth<Real> / kDoubles;
+  Doubles lanes[kVectorsInRow] = {};
+  int64_t i = begin;
+  for (; i + kStripLanes <= end; i += kStripLanes) {
+    ReadRow<Real, 1>(i, terms, [&](int, int lane, auto x) {
+      Add(Squares{}, x, lanes + lane / kDoubles);
+      if constexpr (kHasColumns) {
+        double* const sums = columns + (i - begin) + lane;
+        Doubles held[kHalves];
+        for (int k = 0; k < kHalves; ++k) held[k] = Load(sums + k * kDoubles, kDoubles);
+        Add(Squares{}, x, held);
+        for (int k = 0; k < kHalves; ++k) Store(held[k], sums + k * kDoubles, kDoubles);
+      }
+    });
+  }
+  if (i < end) {
+    ShortRow<Real, 1> last;
+    last.Fill(i, end, 0, terms);
+    ReadRow<Real, 1>(0, last,
+                     [&](int, int lane, auto x) { Add(Squares{}, x, lanes + lane / kDoubles); });
+    for (int k = 0; kHasColumns && k < end - i; ++k) {
+      columns[i - begin + k] += double{last.of[0][k]} * last.of[0][k];
+    }
+  }
+  return Fold(Squares{}, lanes);
 }
 
 }  // namespace

@@ -9,8 +9,10 @@
 
 #if defined(__aarch64__)
 #include <arm_neon.h>
-#else
+#elif defined(__AVX2__)
 #include <immintrin.h>
+#else
+#include <emmintrin.h>
 #endif
 
 namespace fusedopt::cpu::FUSEDOPT_ISA {

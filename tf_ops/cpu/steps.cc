@@ -1,6 +1,6 @@
 // The whole list is one queue of tasks, which threads claim in order within a single fork-join.
-// A tensor's tasks are one update per tile, preceded, if the rule uses norms, by one measurement
-// per tile. Keeping a tensor's two passes together lets the second find its bytes in cache.
+// A tensor's tasks come in up to three phases, of which each waits for the one before. Keeping a
+// tensor's phases together lets the later ones find its bytes in cache.
 #include "tf_ops/cpu/steps.h"
 
 #include <atomic>
@@ -14,13 +14,20 @@
 namespace fusedopt::cpu {
 namespace {
 
+enum { kMoveRows, kMeasure, kUpdate, kPhases };
+
 struct Progress {
-  int64_t first_task;
-  int64_t end_task;
-  std::atomic<int64_t> unmeasured_tiles;
-  std::atomic<bool> has_total;
-  SquareSums total;
+  int64_t first_task, end_task;
+  int64_t parts[kPhases];
+  double* matrix_scratch;
+  SquareSums* tile_sums;  // In the end, the first is their total.
+  std::atomic<int64_t> unfinished[kUpdate];
+  std::atomic<int> ended_phases;
 };
+
+int64_t MeasuredParts(const Step& step, const TensorWork& work) {
+  return step.descriptor().Is(kNeedsNorms) ? work.Parts() : 0;
+}
 
 class Queue {
  public:
@@ -28,16 +35,24 @@ class Queue {
       : step_(step),
         inputs_(step.Inputs()),
         loops_(loops),
-        has_norms_(step.descriptor().Is(kNeedsNorms)),
-        progress_(static_cast<Progress*>(scratch)),
-        tile_sums_(reinterpret_cast<SquareSums*>(progress_ + step.var.size)) {
+        progress_(static_cast<Progress*>(scratch)) {
+    double* free = reinterpret_cast<double*>(progress_ + step.var.size);
     for (int64_t i = 0; i < step.var.size; ++i) {
-      const int64_t tiles = TensorWork(step, i).Parts(), first = task_count_;
-      // A lone tile is measured and updated by one task.
-      task_count_ += has_norms_ && tiles > 1 ? 2 * tiles : tiles;
-      new (progress_ + i) Progress{first, task_count_, {tiles}, {false}, {}};
+      const TensorWork work(step, i);
+      const int64_t rows = work.RowParts(), measured = MeasuredParts(step, work),
+                    updated = work.Parts();
+      const int64_t first = task_count_;
+      // One task takes all the phases of a small tensor.
+      task_count_ += updated == 1 && rows <= 1 ? 1 : rows + measured + updated;
+      elements_ += work.Elements();
+      auto* const sums = reinterpret_cast<SquareSums*>(free + work.ScratchDoubles());
+      new (progress_ + i) Progress{
+          first, task_count_, {rows, measured, updated}, free, sums, {{rows}, {measured}}, {0}};
+      free = reinterpret_cast<double*>(sums + measured);
     }
   }
+
+  int64_t elements() const { return elements_; }
 
   void Drain() {
     int64_t tensor = 0;
@@ -51,35 +66,48 @@ class Queue {
   void Do(int64_t tensor, int64_t task) {
     Progress& progress = progress_[tensor];
     Scalars scalars = inputs_.At(step_.Position(tensor));
-    const int64_t from_first = task - progress.first_task, from_last = progress.end_task - 1 - task;
-    const TensorWork work(step_, tensor);
-    if (!has_norms_) return work.Update(loops_, scalars, from_first);
-
-    const int64_t tiles = work.Parts();
-    if (from_first < tiles) {
-      tile_sums_[task] = work.Measure(loops_, scalars, from_first);
-      if (progress.unmeasured_tiles.fetch_sub(1, std::memory_order_acq_rel) == 1) {
-        progress.total = MergeInPairs(Squares{}, tile_sums_ + progress.first_task, tiles);
-        progress.has_total.store(true, std::memory_order_release);
+    const TensorWork work(step_, tensor, progress.matrix_scratch);
+    const bool is_alone = progress.end_task - progress.first_task == 1;
+    int64_t part = task - progress.first_task;
+    for (int phase = 0, earlier = 0; phase < kPhases; ++phase) {
+      if (progress.parts[phase] == 0) continue;
+      if (part < progress.parts[phase]) {
+        // Every task of the earlier phases was claimed before this one, by a thread that is running
+        // it now, so the wait is short however few threads the pool really lends.
+        while (progress.ended_phases.load(std::memory_order_acquire) < earlier)
+          std::this_thread::yield();
+        DoPart(work, scalars, progress, phase, part);
+        if (!is_alone) return;
+      } else {
+        part -= progress.parts[phase];
       }
+      ++earlier;
     }
-    if (from_last < tiles) {
-      // Every measurement of this tensor was claimed before this task, by a thread that is running
-      // it now, so the wait is at most one tile long however few threads the pool really lends.
-      while (!progress.has_total.load(std::memory_order_acquire)) std::this_thread::yield();
-      for (int k = 0; k < kNormCount; ++k) scalars.norms[k] = Sqrt(progress.total.of[k]);
-      // Backwards: the tiles measured last are the likeliest to be in cache.
-      work.Update(loops_, scalars, from_last);
+  }
+
+  void DoPart(const TensorWork& work, Scalars& scalars, Progress& progress, int phase,
+              int64_t part) const {
+    if (phase == kUpdate) {
+      if (progress.parts[kMeasure]) {
+        scalars.SetNorms(progress.tile_sums[0], work.Elements());
+        // Backwards: the tiles measured last are the likeliest to be in cache.
+        part = progress.parts[kUpdate] - 1 - part;
+      }
+      return work.Update(loops_, scalars, part);
     }
+    if (phase == kMoveRows) work.MoveRows(loops_, scalars, part);
+    if (phase == kMeasure) progress.tile_sums[part] = work.Measure(loops_, scalars, part);
+    if (progress.unfinished[phase].fetch_sub(1, std::memory_order_acq_rel) > 1) return;
+    if (phase == kMoveRows) work.MoveColumns(loops_, scalars);
+    if (phase == kMeasure) MergeInPairs(Squares{}, progress.tile_sums, progress.parts[kMeasure]);
+    progress.ended_phases.fetch_add(1, std::memory_order_release);
   }
 
   const Step& step_;
   const ScalarInputs inputs_;
   const Loops loops_;
-  const bool has_norms_;
-  Progress* const progress_;     // By tensor.
-  SquareSums* const tile_sums_;  // By task.
-  int64_t task_count_ = 0;
+  Progress* const progress_;  // By tensor.
+  int64_t task_count_ = 0, elements_ = 0;
   alignas(64) std::atomic<int64_t> next_task_{0};
 };
 
@@ -87,8 +115,10 @@ class Queue {
 
 int64_t StepScratchBytes(const Step& step) {
   int64_t bytes = 0;
-  for (const Buffer& var : step.var) {
-    bytes += sizeof(Progress) + 2 * TileCount(var.size, kTileSize) * sizeof(SquareSums);
+  for (int64_t i = 0; i < step.var.size; ++i) {
+    const TensorWork work(step, i);
+    bytes += sizeof(Progress) + work.ScratchDoubles() * sizeof(double) +
+             MeasuredParts(step, work) * sizeof(SquareSums);
   }
   return bytes;
 }
@@ -98,9 +128,7 @@ void RunStep(const Step& step, const LoopTable& table, const Threads& threads, v
   if (step.applied) *step.applied = !skipped;
   if (skipped) return;
   Queue queue(step, table.of_rule[step.rule](step.format), scratch);
-  int64_t elements = 0;
-  for (int64_t i = 0; i < step.var.size; ++i) elements += TensorWork(step, i).Elements();
-  threads.Share(elements, [&queue] { queue.Drain(); });
+  threads.Share(queue.elements(), [&queue] { queue.Drain(); });
 }
 
 }  // namespace fusedopt::cpu

@@ -9,27 +9,36 @@ namespace fusedopt::cpu {
 namespace {
 
 constexpr int kPieceSize = 4096;
-constexpr int kRowsAtOnce = 8;
-
-// The start of a row. Left out of line, GCC takes this for a function with no effect and drops it.
-FUSEDOPT_INLINE void Prefetch(const void* stream, DType dtype, const Tile& row) {
-  if (stream == nullptr) return;
-  const char* const from = static_cast<const char*>(stream) + row.begin * BytesOf(dtype);
-  const int bytes = std::min<int64_t>((row.end - row.begin) * BytesOf(dtype), 256);
-  for (int i = 0; i < bytes; i += 64) __builtin_prefetch(from + i);
-}
+constexpr int kRowsAtOnce = 1024;
 
 }  // namespace
 
-TensorWork::TensorWork(const Step& step, int64_t tensor)
+TensorWork::TensorWork(const Step& step, int64_t tensor, double* scratch)
     : whole_(step.Whole(tensor)),
       rows_(step.RowsOf(tensor)),
       format_(step.format),
-      lazy_(step.options[kLazy] && rows_.width) {}
+      lazy_(step.options[kLazy] && rows_.width),
+      has_columns_(step.descriptor().HasColumns()) {
+  whole_.matrices.scratch = scratch;
+}
 
 int64_t TensorWork::Parts() const {
   return lazy_ ? TileCount(rows_.count, TileCount(kTileSize, rows_.width))
                : TileCount(whole_.end, kTileSize);
+}
+
+int64_t TensorWork::RowUnitsInPart() const {
+  const int64_t rows = has_columns_ ? std::min<int64_t>(whole_.matrices.height, kChunkHeight) : 1;
+  return TileCount(kTileSize, rows * whole_.matrices.width);
+}
+
+int64_t TensorWork::RowParts() const {
+  return whole_.matrices.width ? TileCount(RowUnits(), RowUnitsInPart()) : 0;
+}
+
+void TensorWork::MoveRows(const Loops& loops, const Scalars& scalars, int64_t part) const {
+  const int64_t length = RowUnitsInPart(), begin = part * length;
+  loops.move_rows(scalars, format_, margins(), begin, std::min(begin + length, RowUnits()));
 }
 
 // Writes a sparse gradient out, one small piece at a time, so that the loops give the dense one's
@@ -63,15 +72,16 @@ void TensorWork::InDensePieces(int64_t part, Use use) const {
 }
 
 SquareSums TensorWork::Measure(const Loops& loops, const Scalars& scalars, int64_t part) const {
-  if (!rows_.width) return loops.measure(scalars, whole_.Piece(part, kTileSize));
+  if (!rows_.width) return loops.measure(scalars, format_, whole_.Piece(part, kTileSize));
   SquareSums sums[kTileSize / kPieceSize];
   int count = 0;
-  InDensePieces(part, [&](const Tile& piece) { sums[count++] = loops.measure(scalars, piece); });
+  InDensePieces(part,
+                [&](const Tile& piece) { sums[count++] = loops.measure(scalars, format_, piece); });
   return MergeInPairs(Squares{}, sums, count);
 }
 
 void TensorWork::Update(const Loops& loops, const Scalars& scalars, int64_t part) const {
-  const auto update = [&](const Tile& tile) { loops.update(scalars, format_, &tile, 1); };
+  const auto update = [&](const Tile& tile) { loops.update(scalars, format_, tile, {}); };
   if (!rows_.width) return update(whole_.Piece(part, kTileSize));
   lazy_ ? UpdateRows(loops, scalars, part) : InDensePieces(part, update);
 }
@@ -79,18 +89,15 @@ void TensorWork::Update(const Loops& loops, const Scalars& scalars, int64_t part
 void TensorWork::UpdateRows(const Loops& loops, const Scalars& scalars, int64_t part) const {
   const int64_t width = rows_.width, length = TileCount(kTileSize, width);
   const int64_t end = std::min((part + 1) * length, rows_.count);
+  const int64_t limit = whole_.end / width;
   for (int64_t i = part * length; i < end;) {
-    Tile tiles[kRowsAtOnce];
+    RowPlace places[kRowsAtOnce];
     int count = 0;
     for (; i < end && count < kRowsAtOnce; ++i) {
-      if (!rows_.IsFirst(i) || rows_.indices[i] * width >= whole_.end) continue;
-      Tile& row = tiles[count++] = whole_.Piece(rows_.indices[i], width);
-      row.grad_origin = row.begin - i * width;
-      // Rows lie far apart, so several are asked for before any is needed.
-      Prefetch(row.weight, format_.weight, row);
-      for (const void* slot : row.slots) Prefetch(slot, format_.slot, row);
+      places[count] = {rows_.indices[i] * width, (rows_.indices[i] - i) * width};
+      count += rows_.IsFirst(i) && rows_.indices[i] < limit;
     }
-    loops.update(scalars, format_, tiles, count);
+    if (count) loops.update(scalars, format_, whole_.Piece(0, width), {places, count});
   }
 }
 

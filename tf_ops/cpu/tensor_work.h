@@ -12,23 +12,37 @@ namespace fusedopt::cpu {
 // A part is a tile or, if the step is lazy, as many of the gradient's rows as would fill one.
 class TensorWork {
  public:
-  TensorWork(const Step& step, int64_t tensor);
+  // `scratch` is for a factored rule, and holds ScratchDoubles().
+  TensorWork(const Step& step, int64_t tensor, double* scratch = nullptr);
 
   int64_t Elements() const { return lazy_ ? rows_.count * rows_.width : whole_.end; }
   int64_t Parts() const;
+
+  // A factored rule's rows have parts of their own, and its columns follow the last of them.
+  int64_t RowParts() const;
+  int64_t ScratchDoubles() const { return has_columns_ ? margins().ScratchDoubles() : 0; }
+  void MoveRows(const Loops& loops, const Scalars& scalars, int64_t part) const;
+  void MoveColumns(const Loops& loops, const Scalars& scalars) const {
+    loops.move_columns(scalars, margins());
+  }
 
   SquareSums Measure(const Loops& loops, const Scalars& scalars, int64_t part) const;
   void Update(const Loops& loops, const Scalars& scalars, int64_t part) const;
 
  private:
+  Margins margins() const { return {whole_, rows_, lazy_}; }
+  // The chunks or rows that MoveRows takes: in all, and for one part.
+  int64_t RowUnits() const { return has_columns_ ? margins().ChunkCount() : margins().RowCount(); }
+  int64_t RowUnitsInPart() const;
+
   template <typename Use>
   void InDensePieces(int64_t part, Use use) const;
   void UpdateRows(const Loops& loops, const Scalars& scalars, int64_t part) const;
 
-  const Tile whole_;
+  Tile whole_;
   const Rows rows_;
   const Format format_;
-  const bool lazy_;
+  const bool lazy_, has_columns_;
 };
 
 }  // namespace fusedopt::cpu

@@ -14,7 +14,7 @@ inline constexpr int kTileSize = 4096;
 
 template <typename Entry>
 struct Batch {
-  static constexpr int kCapacity = 256;
+  static constexpr int kCapacity = 208;  // A kernel's arguments hold 32,764 bytes.
 
   // Entry i has blocks [first_block[i], first_block[i + 1]). No device has the memory to fill the
   // 2^31 blocks that a grid can hold.

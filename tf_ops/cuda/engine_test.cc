@@ -83,9 +83,10 @@ void TestEveryRuleAndFormatOnOddEmptyAndMisalignedTensors() {
   for (int rule = 0; rule < Rules().size; ++rule) {
     for (const Format& format : kFormats) {
       for (int variant = 0; variant < kVariants; ++variant) {
+        if (!IsWorthTrying(rule, &format - kFormats, variant)) continue;
         ExpectSameAsCpu(RandomStep(rule, format, variant, sizes), /*misalign=*/false, /*steps=*/2);
+        if (variant == 1) ExpectSameAsCpu(RandomStep(rule, format, 1, sizes), /*misalign=*/true);
       }
-      ExpectSameAsCpu(RandomStep(rule, format, 1, sizes), /*misalign=*/true);
     }
   }
 }
@@ -106,6 +107,7 @@ void TestListsLongerThanOneLaunch(const std::vector<int>& counts) {
     sizes.push_back(0);
     ExpectSameAsCpu(RandomStep(kAdam, kFormats[0], 0, sizes));
     ExpectSameAsCpu(RandomStep(kLars, kFormats[1], 0, sizes));
+    if (count == 209) ExpectSameAsCpu(RandomStep(RuleCalled("adafactor"), kFormats[1], 1, sizes));
   }
 }
 
@@ -144,6 +146,7 @@ void TestInputsOfEveryTypeAndLength() {
 void TestInfinitiesAndNansSpreadAsOnTheCpu() {
   for (int rule = 0; rule < Rules().size; ++rule) {
     for (const Format& format : kFormats) {
+      if (!IsWorthTrying(rule, &format - kFormats, 1)) continue;
       const RandomStep random(rule, format, 1, {100, 100, 100});
       const int bytes = BytesOf(format.weight);
       std::memset(static_cast<uint8_t*>(random.step.grad[0].data) + 9 * bytes, 0xff, bytes);
@@ -246,7 +249,8 @@ void TestSparseGradients() {
     if (Rules()[rule]->Is(kStateless)) continue;
     for (const int64_t width : {1, 7, 64, 5000}) {
       const Format format = kFormats[width == 7 ? 5 : width == 1 ? 4 : width == 64];
-      const int64_t rows = 9000 / width + 5;
+      // A warp for each row is slow to emulate.
+      const int64_t rows = (Rules()[rule]->IsFactored() && width == 1 ? 300 : 9000) / width + 5;
       for (const bool lazy : {false, true}) {
         RandomStep random(rule, format, width == 7 ? 2 : 0,
                           {rows * width, 0, width, 2 * width, 4 * width});
@@ -259,9 +263,9 @@ void TestSparseGradients() {
 
 // Nothing on the host has seen them. A sanitizer is what fails this.
 void TestWildIndicesStayInBounds() {
-  for (const bool lazy : {false, true}) {
-    RandomStep random(kAdam, kFormats[0], 0, {900 * 9});
-    random.MakeSparse(9, lazy);
+  for (int k = 0; k < 4; ++k) {
+    RandomStep random(k < 2 ? kAdam : RuleCalled("rowwise_adagrad"), kFormats[0], 0, {900 * 9});
+    random.MakeSparse(9, /*lazy=*/k % 2);
     auto* const indices = static_cast<int64_t*>(random.step.indices[0].data);
     const int64_t wild[] = {-1, 900, INT64_MAX, INT64_MIN, 1 << 30};
     for (int i = 0; i < 450; i += 7) indices[i] = wild[i % 5];
@@ -335,7 +339,7 @@ int main(int argc, char**) {
   Check(cudaStreamCreate(&stream));
   TestEveryRuleAndFormatOnOddEmptyAndMisalignedTensors();
   TestNormsOfManyTilesAreAddedInTheSameOrder();
-  TestListsLongerThanOneLaunch(argc > 1 ? std::vector{257} : std::vector{256, 257, 600});
+  TestListsLongerThanOneLaunch(argc > 1 ? std::vector{209} : std::vector{208, 209, 500});
   TestInputsOfEveryTypeAndLength();
   TestInfinitiesAndNansSpreadAsOnTheCpu();
   TestABadValueOrFoundInfChangesNothing();

@@ -23,10 +23,10 @@ Fault RunAfresh(const Step& step, void* stream = nullptr) {
   return Run(step, stream, scratch.data());
 }
 
-void TestEachPassIsOneLaunchFor256TensorsOnTheCallersStream() {
+void TestEachPassIsOneLaunchFor208TensorsOnTheCallersStream() {
   cudaStream_t stream;
   cudaStreamCreate(&stream);
-  for (const auto& [tensors, batches] : {std::pair{0, 0}, {1, 1}, {256, 1}, {513, 3}}) {
+  for (const auto& [tensors, batches] : {std::pair{0, 0}, {1, 1}, {208, 1}, {417, 3}}) {
     for (const auto& [rule, passes] : {std::pair{kAdam, 1}, {kLars, 3}}) {
       const RandomStep random(rule, kFormats[0], 0, std::vector<int64_t>(tensors, 1));
       testing::ExpectNoFault(RunAfresh(random.step, stream));
@@ -99,7 +99,7 @@ void TestOffsetsPast32Bits() {
 }  // namespace fusedopt::cuda
 
 int main() {
-  fusedopt::cuda::TestEachPassIsOneLaunchFor256TensorsOnTheCallersStream();
+  fusedopt::cuda::TestEachPassIsOneLaunchFor208TensorsOnTheCallersStream();
   fusedopt::cuda::TestAnErrorIsReturnedAndEndsTheStep();
   fusedopt::cuda::TestABadValueIsReportedOnceAndAnOverflowIsNot();
   fusedopt::cuda::TestOffsetsPast32Bits();

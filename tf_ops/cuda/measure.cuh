@@ -16,18 +16,21 @@ inline constexpr int kSumThreads = 128;
 
 // One block for each tile. `plans` are by position.
 // Without the bound of 1, ptxas spills to fit more blocks on a multiprocessor.
-template <typename Formula, typename Weights, typename T = typename Weights::Element>
-__global__ void __launch_bounds__(kReduceThreads<T>, 1)
-    Measure(const __grid_constant__ StepBatch batch, const Plan<Formula>* plans,
+template <typename Formula, typename Weights, typename Slots, int kCount = kLanes<Weights, Slots>>
+__global__ void __launch_bounds__(kReduceThreads<kCount>, 1)
+    Measure(const __grid_constant__ StepBatch batch, const Plan<Formula>* plans, Format format,
             SquareSums* tile_sums) {
   const int entry = batch.EntryOf(blockIdx.x);
   const auto plan = plans[batch.entries[entry].position];
   if (!plan.measure) return;
-  const Tile tile = TileOf<T, kReduceThreads<T>>(batch, entry);
-  plan.formula.template Measure<Weights>(tile, [&](const auto& streams, auto terms) {
-    Reduce<kNormCount>(Squares{}, streams, tile.end - tile.begin, terms,
-                       [&](int k, double sum) { tile_sums[blockIdx.x].of[k] = sum; });
-  });
+  const Tile tile = TileOf<Weights, kReduceThreads<kCount>>(batch, entry, format);
+  typename Formula::Factors factors;
+  const auto terms = [&](auto at, auto* out) {
+    plan.formula.Measure(Weights{format.weight}, Slots{format.slot}, tile, factors, at, out);
+  };
+  Reduce<RealOf<typename Weights::Element>, kNormCount, kCount>(
+      Squares{}, tile.begin, tile.end - tile.begin, IsAligned(tile), terms,
+      [&](int k, double sum) { tile_sums[blockIdx.x].of[k] = sum; });
 }
 
 // One block for each entry. Adds up its tiles, and makes its plan anew with the norms.
@@ -50,7 +53,7 @@ __global__ void __launch_bounds__(kSumThreads, 1)
   if (threadIdx.x != 0) return;
   if (plan.measure) {
     Scalars scalars = inputs.At(position);
-    for (int k = 0; k < kNormCount; ++k) scalars.norms[k] = Sqrt(sums[0].of[k]);
+    scalars.SetNorms(sums[0], batch.entries[blockIdx.x].whole.end);
     plan.formula = Formula::For(scalars);
   }
   entry_plans[blockIdx.x] = plan;

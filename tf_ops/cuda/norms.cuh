@@ -25,17 +25,18 @@ __device__ inline void WriteNorm(const Pass& pass, int64_t index, double norm) {
 
 // One block for each chunk.
 template <typename T>
-__global__ void __launch_bounds__(kReduceThreads<T>, 1)
+__global__ void __launch_bounds__(kReduceThreads<kWidth<T>>, 1)
     RowNorms(const __grid_constant__ Batch<Pass> batch, const double* order, int stage) {
   static_assert(kRowChunk == kTileSize);
   const int entry = batch.EntryOf(blockIdx.x);
   const Pass& pass = batch.entries[entry];
   const uint32_t index = blockIdx.x - batch.first_block[entry], chunks = pass.Chunks();
   const int64_t chunk = index % chunks, first = index / chunks * pass.length + chunk * kRowChunk;
-  const T* const streams[] = {static_cast<const T*>(pass.from) + first};
+  const T* const from = static_cast<const T*>(pass.from) + first;
   WithReducer<T>(OrderAt(stage, *order), [&](auto reducer) {
-    Reduce<1>(
-        reducer, streams, pass.ChunkLength(chunk), [](const auto* in, auto* out) { *out = *in; },
+    Reduce<RealOf<T>, 1, kWidth<T>>(
+        reducer, 0, pass.ChunkLength(chunk), IsAligned(from),
+        [&](auto at, auto* out) { *out = at.Read(from); },
         [&](int, auto partial) { WriteNorm(pass, index, reducer.Norm(partial)); });
   });
 }
@@ -66,9 +67,8 @@ __global__ void __launch_bounds__(kColumnThreads, 1)
 }
 
 // The passes of one stage that read this dtype.
-template <DType kDType>
+template <typename T, DType kDType>
 void LaunchPasses(const Norms& norms, int stage, void* scratch, Launcher& launcher) {
-  using T = Storage<kDType>;
   for (const bool by_rows : {true, false}) {
     const auto for_each = [&](auto add) {
       norms.ForEachPass(stage, scratch, [&](const Pass& pass) {
@@ -78,17 +78,18 @@ void LaunchPasses(const Norms& norms, int stage, void* scratch, Launcher& launch
     };
     InBatches<Pass>(for_each, [&](const Batch<Pass>& batch) {
       launcher.Launch(by_rows ? RowNorms<T> : ColumnNorms<T>, batch.Blocks(),
-                      by_rows ? kReduceThreads<T> : kColumnThreads, batch, norms.order(), stage);
+                      by_rows ? kReduceThreads<kWidth<T>> : kColumnThreads, batch, norms.order(),
+                      stage);
     });
   }
 }
 
 inline void LaunchNorms(const Norms& norms, void* scratch, Launcher& launcher) {
   for (int stage = 0; stage < norms.StageCount(); ++stage) {
-    LaunchPasses<DType::kFloat32>(norms, stage, scratch, launcher);
-    LaunchPasses<DType::kFloat64>(norms, stage, scratch, launcher);
-    LaunchPasses<DType::kFloat16>(norms, stage, scratch, launcher);
-    LaunchPasses<DType::kBfloat16>(norms, stage, scratch, launcher);
+    LaunchPasses<float, DType::kFloat32>(norms, stage, scratch, launcher);
+    LaunchPasses<double, DType::kFloat64>(norms, stage, scratch, launcher);
+    LaunchPasses<Float16, DType::kFloat16>(norms, stage, scratch, launcher);
+    LaunchPasses<Bfloat16, DType::kBfloat16>(norms, stage, scratch, launcher);
   }
 }
 

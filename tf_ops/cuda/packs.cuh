@@ -78,7 +78,16 @@ struct Pack {
 // Where a Pack lies in each of a tensor's streams: see core/codecs/codecs.h.
 template <int kCount>
 struct Cursor {
+  static constexpr bool kTakesAnyAddress = false;
+
   int64_t index;
+
+  __device__ Cursor From(int64_t origin) const { return {index - origin}; }
+
+  template <typename Real, typename At>
+  __device__ auto Gather(At at) const {
+    return Bundle<Real, Real, kCount>::Of(at);
+  }
 
   template <typename T>
   __device__ auto Read(const T* stream) const {

@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kPrepareThreads, 1)
     Plan<Formula> plan = {};
     if (!skip) {
       plan.formula = Formula::For(inputs.At(i));
-      if constexpr (Formula::kHasNorms) plan.measure = plan.formula.rule.is_measured;
+      plan.measure = plan.formula.IsMeasured();
       plan.update = true;
     } else if (!Formula::kHasState) {  // An output cannot be left as it was.
       plan.formula.unscale = std::numeric_limits<float>::quiet_NaN();

@@ -14,9 +14,9 @@ namespace fusedopt::cuda {
 inline constexpr int kWarpSize = 32;
 inline constexpr int kStripsPerTile = kTileSize / kStripSize;
 
-// Each thread takes one access's worth of neighbouring lanes down one strip.
-template <typename T>
-inline constexpr int kReduceThreads = kStripsPerTile * kStripLanes / kWidth<T>;
+// Each thread takes kLanes neighbouring lanes down one strip.
+template <int kLanes>
+inline constexpr int kReduceThreads = kStripsPerTile * kStripLanes / kLanes;
 
 template <typename Reducer, typename Partial, typename Real>
 __device__ Partial Add(const Reducer& reducer, Partial partial, Real x) {
@@ -33,67 +33,63 @@ __device__ inline Scaled<double> ShuffleDown(Scaled<double> x, int gap) {
   return {ShuffleDown(x.scale, gap), ShuffleDown(x.sum, gap)};
 }
 
-template <int kCount, int kStreams, typename T, typename Reducer, typename Terms>
-__device__ void AddRows(const Reducer& reducer, const T* const (&streams)[kStreams], int size,
-                        int top, Terms terms, PartialOf<Reducer> (&partials)[kCount][kWidth<T>]) {
-  Pack<T, kWidth<T>> packs[kStreams];
-  const auto add = [&] {
-#pragma unroll
-    for (int i = 0; i < kWidth<T>; ++i) {
-      RealOf<T> in[kStreams], out[kCount];
-      for (int k = 0; k < kStreams; ++k) in[k] = packs[k].Get(i);
-      terms(in, out);
-      for (int k = 0; k < kCount; ++k) partials[k][i] = Add(reducer, partials[k][i], out[k]);
-    }
-  };
-  bool aligned = true;
-  for (const T* stream : streams) aligned &= IsAligned(stream);
-  // This thread's rows with an element in the tile, and those that are a whole access.
-  const int rows = min(kStripRows, (size - top + kStripLanes - 1) / kStripLanes);
-  const int whole = aligned ? min(rows, (size - top + kStripLanes - kWidth<T>) / kStripLanes) : 0;
+// One thread's lanes, from element `top` down.
+template <typename Real, int kCount, int kLanes, typename Reducer, typename Terms>
+__device__ void AddRows(const Reducer& reducer, int64_t top, int left, bool aligned, Terms terms,
+                        PartialOf<Reducer> (&partials)[kCount][kLanes]) {
+  // Its rows with an element in the tile, and those that are a whole access.
+  const int rows = min(kStripRows, (left + kStripLanes - 1) / kStripLanes);
+  const int whole = aligned ? min(rows, (left + kStripLanes - kLanes) / kStripLanes) : 0;
   int row = 0;
-#pragma unroll 4
+#pragma unroll(kCount == 1 ? 4 : 2)
   for (; row < whole; ++row) {
-    for (int k = 0; k < kStreams; ++k) packs[k].Load(streams[k], top + row * kStripLanes);
-    add();
-  }
-  const T neutral = Round<T>(reducer.neutral);
-#pragma unroll 1
-  for (; row < rows; ++row) {
+    Bundle<Real, Real, kLanes> out[kCount];
+    terms(Cursor<kLanes>{top + row * kStripLanes}, out);
 #pragma unroll
-    for (int i = 0; i < kWidth<T>; ++i) {
-      const int at = top + row * kStripLanes + i;
-      for (int k = 0; k < kStreams; ++k)
-        packs[k].elements[i] = at < size ? streams[k][at] : neutral;
+    for (int i = 0; i < kLanes; ++i) {
+      for (int k = 0; k < kCount; ++k) partials[k][i] = Add(reducer, partials[k][i], out[k].of[i]);
     }
-    add();
+  }
+#pragma unroll 1
+  for (int n = row * kLanes; n < rows * kLanes; ++n) {
+    const int lane = n % kLanes, at = n / kLanes * kStripLanes + lane;
+    if (at >= left) break;
+    Bundle<Real, Real, 1> out[kCount];
+    terms(Cursor<1>{top + at}, out);
+    // An index that varies would move the partial results out of registers.
+#pragma unroll
+    for (int i = 0; i < kLanes; ++i) {
+      for (int k = 0; k < kCount; ++k) {
+        const auto sum = Add(reducer, partials[k][i], out[k].of[0]);
+        partials[k][i] = i == lane ? sum : partials[k][i];
+      }
+    }
   }
 }
 
-// Reduces kCount terms over `size` elements. `terms(in, out)` makes them from an element of each
-// stream. For each term `k`, one thread calls `finish(k, partial)`.
-template <int kCount, int kStreams, typename T, typename Reducer, typename Terms, typename Finish>
-__device__ void Reduce(const Reducer& reducer, const T* const (&streams)[kStreams], int size,
-                       Terms terms, Finish finish) {
+// Reduces kCount terms over `size` elements from `begin`. `terms(cursor, out)` makes a Bundle of
+// each. For each term `k`, one thread calls `finish(k, partial)`.
+template <typename Real, int kCount, int kLanes, typename Reducer, typename Terms, typename Finish>
+__device__ void Reduce(const Reducer& reducer, int64_t begin, int size, bool aligned, Terms terms,
+                       Finish finish) {
   using Partial = PartialOf<Reducer>;
-  const int strip = threadIdx.x * kWidth<T> / kStripLanes;
-  const int lane = threadIdx.x * kWidth<T> % kStripLanes;
-  Partial partials[kCount][kWidth<T>];
+  const int strip = threadIdx.x * kLanes / kStripLanes, lane = threadIdx.x * kLanes % kStripLanes;
+  Partial partials[kCount][kLanes];
   for (auto& term : partials) {
     for (Partial& partial : term) partial = Nothing<double>(reducer);
   }
-  AddRows(reducer, streams, size, strip * kStripSize + lane, terms, partials);
+  const int top = strip * kStripSize + lane;
+  AddRows<Real>(reducer, begin + top, size - top, aligned, terms, partials);
 
   // The spare lane puts each row in other banks than the last.
   constexpr int kFolds = kCount * kStripsPerTile;
   __shared__ Partial lanes[kFolds][kStripLanes + 1];
   for (int k = 0; k < kCount; ++k) {
-    for (int i = 0; i < kWidth<T>; ++i)
-      lanes[k * kStripsPerTile + strip][lane + i] = partials[k][i];
+    for (int i = 0; i < kLanes; ++i) lanes[k * kStripsPerTile + strip][lane + i] = partials[k][i];
   }
   __syncthreads();
 
-  static_assert(kFolds <= kWarpSize && kReduceThreads<T> % kWarpSize == 0);
+  static_assert(kFolds <= kWarpSize && kReduceThreads<kLanes> % kWarpSize == 0);
   if (threadIdx.x >= kWarpSize) return;
   Partial partial = FoldInHalves<kStripLanes>(reducer, lanes[threadIdx.x % kFolds]);
   for (int gap = 1; gap < kStripsPerTile; gap *= 2) {

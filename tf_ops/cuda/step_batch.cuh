@@ -4,8 +4,10 @@
 
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <cstdint>
 
+#include "tf_ops/core/codecs/codecs.h"
 #include "tf_ops/core/step/sparse.h"
 #include "tf_ops/core/step/tiling.h"
 #include "tf_ops/cuda/batch.cuh"
@@ -25,10 +27,14 @@ struct StepEntry {
 
 using StepBatch = Batch<StepEntry>;
 
+// The elements that a thread takes at once.
+template <typename Weights, typename Slots>
+inline constexpr int kLanes = kAccessBytes / std::min(Weights::kLeastBytes, Slots::kLeastBytes);
+
 // This block's. A sparse gradient's part of it is first written out in shared memory, by all of the
 // block's kThreads.
 template <typename T, int kThreads>
-__device__ Tile TileOf(const StepBatch& batch, int entry) {
+__device__ Tile TileOfElements(const StepBatch& batch, int entry) {
   Tile tile = batch.entries[entry].whole.Piece(blockIdx.x - batch.first_block[entry], kTileSize);
   const Rows& rows = batch.entries[entry].rows;
   if (rows.width == 0) return tile;
@@ -50,6 +56,13 @@ __device__ Tile TileOf(const StepBatch& batch, int entry) {
   tile.grad = dense;
   tile.grad_origin = tile.begin;
   return tile;
+}
+
+template <typename Weights, int kThreads>
+__device__ Tile TileOf(const StepBatch& batch, int entry, Format format) {
+  const bool is_narrow = std::is_same_v<Weights, AnyCodec> && format.weight != DType::kFloat32;
+  return is_narrow ? TileOfElements<uint16_t, kThreads>(batch, entry)
+                   : TileOfElements<typename Weights::Element, kThreads>(batch, entry);
 }
 
 // Every tile of a tensor is aligned as its first is.

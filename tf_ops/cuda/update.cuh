@@ -4,7 +4,6 @@
 
 #include <cuda_runtime.h>
 
-#include <algorithm>
 #include <cstdint>
 
 #include "tf_ops/cuda/packs.cuh"
@@ -33,29 +32,25 @@ __global__ void __launch_bounds__(kUpdateThreads, 1)
     tile.end = rows.count * rows.width;
     tile = tile.Piece(blockIdx.x - batch.first_block[entry], kTileSize);
   } else {
-    const bool is_narrow = std::is_same_v<Weights, AnyCodec> && format.weight != DType::kFloat32;
-    tile = is_narrow ? TileOf<uint16_t, kUpdateThreads>(batch, entry)
-                     : TileOf<typename Weights::Element, kUpdateThreads>(batch, entry);
+    tile = TileOf<Weights, kUpdateThreads>(batch, entry, format);
   }
-  constexpr int kCount = kAccessBytes / std::min(Weights::kLeastBytes, Slots::kLeastBytes);
+  constexpr int kCount = kLanes<Weights, Slots>;
+  typename Formula::Factors factors;
   const int size = tile.end - tile.begin,
             packed = IsAligned(tile) && !by_rows ? size - size % kCount : 0;
 #pragma unroll 1
   for (int i = threadIdx.x * kCount; i < packed; i += kUpdateThreads * kCount) {
-    const Cursor<kCount> at = {tile.begin + i};
-    plan.formula.Update(weights, slots, tile, at, {at.index - tile.grad_origin});
+    plan.formula.Update(weights, slots, tile, factors, Cursor<kCount>{tile.begin + i});
   }
 #pragma unroll 1
   for (int i = packed + threadIdx.x; i < size; i += kUpdateThreads) {
     int64_t index = tile.begin + i;
     if (by_rows) {
-      const int64_t at = index / rows.width, row = rows.indices[at];
-      if (!rows.IsFirst(at) || row < 0 || row >= batch.entries[entry].whole.end / rows.width)
-        continue;
-      index += (row - at) * rows.width;
+      const int64_t at = index / rows.width;
+      if (!rows.Counts(at, batch.entries[entry].whole.end)) continue;
+      index += tile.grad_origin = (rows.indices[at] - at) * rows.width;
     }
-    plan.formula.Update(weights, slots, tile, Cursor<1>{index},
-                        {tile.begin + i - tile.grad_origin});
+    plan.formula.Update(weights, slots, tile, factors, Cursor<1>{index});
   }
 }
 

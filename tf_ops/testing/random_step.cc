@@ -19,18 +19,23 @@ Span<Buffer>& InputCalled(const std::string& name, Step& step) {
   return step.List(k);
 }
 
+bool IsWorthTrying(int rule, int format, int variant) {
+  return Rules()[rule]->Is(kWidelyUsed) || format < 2 || (rule + format + variant) % kVariants == 0;
+}
+
 RandomStep::RandomStep(int rule, Format format, int variant, const std::vector<int64_t>& sizes)
     : step{rule}, variant_(variant), tensors_(variant) {
   const Descriptor& descriptor = step.descriptor();
   const int64_t count = sizes.size();
   if (descriptor.Is(kStateless)) format.slot = format.weight;
+  if (descriptor.IsFactored()) format.slot = RealDType(format.weight);
   step.format = format;
   step.grad = tensors_.List(format.weight, sizes);
   step.var = tensors_.List(format.weight, sizes);
   for (int k = 0; k < CountOf(descriptor.slots); ++k) {
     if (descriptor.slots[k].needed_by && variant == 0) continue;
     // NaNs differ between processors, so no root may be taken of a negative number.
-    const bool is_signed = descriptor.slots[k].name == std::string("momentum");
+    const bool is_signed = descriptor.slots[k].kind == Slot::kSigned;
     step.slots[k] = tensors_.List(format.slot, sizes, is_signed);
   }
   const auto may_be_set = [&](const char* name) {
@@ -45,9 +50,10 @@ RandomStep::RandomStep(int rule, Format format, int variant, const std::vector<i
   for (int k = 0; k < kMaxHyperparameters; ++k) {
     const auto& [name, range, need, absent] = descriptor.HyperparameterAt(k);
     if (!name || (need != Hyperparameter::kRequired && k > kWeightDecay)) continue;
-    step.hyperparameters[k] = tensors_.Scalars(count, !may_be_set(name) ? 0
-                                                      : range.least > 0 ? 1
-                                                                        : 0.001);
+    step.hyperparameters[k] = tensors_.Scalars(count, !may_be_set(name)  ? 0
+                                                      : range.least == 1 ? 1
+                                                      : range.least < 0  ? -0.002
+                                                                         : 0.001);
   }
   if (!descriptor.Is(kStateless)) {
     // A smaller one would overflow float16.
@@ -65,7 +71,35 @@ RandomStep::RandomStep(int rule, Format format, int variant, const std::vector<i
       step.format.has_master = true;
     }
   }
+  // A factored rule takes vectors in one variant, and stacks of matrices in the others.
+  for (int k = 0; k <= Step::kGradList && descriptor.IsFactored() && variant > 0; ++k) {
+    std::vector<Buffer> list(step.List(k).begin(), step.List(k).end());
+    for (Buffer& buffer : list) {
+      const int64_t stack = buffer.size % 3 ? 1 : 3, area = buffer.size / stack;
+      int64_t height = std::clamp<int64_t>(area, 1, variant == 1 ? 40 : 300);
+      while (area % height) --height;
+      buffer.shape = tensors_.Shape({stack, height, area / height});
+    }
+    step.List(k) = tensors_.Keep(list);
+  }
+  MakeFactors();
   ExpectNoFault(Validate(step, Memory::kHost));
+}
+
+void RandomStep::MakeFactors() {
+  for (int k = 0; k < CountOf(step.descriptor().slots) && step.descriptor().IsFactored(); ++k) {
+    std::vector<Buffer> list;
+    for (const Buffer& var : step.var) {
+      std::vector<int64_t> shape(var.shape.begin(), var.shape.end());
+      if (shape.size() < 2 && k == 1) continue;
+      if (shape.size() > 1) shape.erase(shape.end() - 1 - k);
+      int64_t size = 1;
+      for (const int64_t length : shape) size *= length;
+      list.push_back(tensors_.List(step.format.slot, {size}, /*is_signed=*/false)[0]);
+      list.back().shape = tensors_.Shape(shape);
+    }
+    step.slots[k] = tensors_.Keep(list);
+  }
 }
 
 void RandomStep::MakeSparse(int64_t width, bool lazy) {
@@ -82,6 +116,7 @@ void RandomStep::MakeSparse(int64_t width, bool lazy) {
   }
   step.grad = tensors_.List(step.format.weight, sizes);
   for (int k = 0; k <= Step::kGradList; ++k) step.List(k) = tensors_.AsRows(step.List(k), width);
+  MakeFactors();
   step.indices = tensors_.Keep(indices);
   step.options[kLazy] = lazy && !step.descriptor().Is(kNeedsNorms);
   ExpectNoFault(Validate(step, Memory::kHost));

@@ -19,6 +19,10 @@ int RuleCalled(const std::string& name);
 // The step's input of that name.
 Span<Buffer>& InputCalled(const std::string& name, Step& step);
 
+// Every case of a rule that has loops of its own for most formats. Of the others, a third of those
+// that share a loop. `format` is a position in kFormats.
+bool IsWorthTrying(int rule, int format, int variant);
+
 // Scalar inputs have one value for each tensor.
 class RandomStep {
  public:
@@ -38,6 +42,9 @@ class RandomStep {
   Step step;
 
  private:
+  // Of a factored rule, for the variables' present shapes.
+  void MakeFactors();
+
   const int variant_;
   RandomTensors tensors_;
 };

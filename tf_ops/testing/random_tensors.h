@@ -27,6 +27,10 @@ class RandomTensors {
   // The same tensors as matrices, of so many columns.
   Span<Buffer> AsRows(Span<Buffer> list, int64_t width);
 
+  Span<int64_t> Shape(std::vector<int64_t> sizes) {
+    return SpanOf(integers_.emplace_back(std::move(sizes)));
+  }
+
   Span<Buffer> Keep(std::vector<Buffer> list) {
     return SpanOf(lists_.emplace_back(std::move(list)));
   }

@@ -14,7 +14,6 @@ from fusedopt.optimizers import arguments, base, hyperparameters
 from fusedopt.optimizers.hyperparameters import Hyperparameter
 from fusedopt.step import distribution, path
 from fusedopt.step.accumulation import Accumulation
-from fusedopt.step.averaging import Averaging
 
 
 def optimizer(cls: arguments.Optimizer) -> arguments.Optimizer:
@@ -57,8 +56,9 @@ class Keras3Optimizer(base.RuleOptimizer, keras.optimizers.Optimizer):
         weight = checks.unwrap("reference_variable", reference_variable)
         direct = self._overwrite_variable_with_gradient(reference_variable)
         dtype = (weight.dtype if direct else checks.real_dtype(weight.dtype)).name
+        shape = checks.shape_of(reference_variable)
         if name in slots:
-            dtype = self._fused.precision.slot_dtype(weight)
+            shape, dtype = self._layout_of(name, reference_variable)
         if self._start_of(name):
             initializer = keras.initializers.Constant(self._start_of(name))
 
@@ -66,15 +66,23 @@ class Keras3Optimizer(base.RuleOptimizer, keras.optimizers.Optimizer):
             return tf.cast(weight, dtype)
 
         start = copy_of_weight if name == "average" else initializer
-        variable = self._add(reference_variable, name, dtype, start)
+        variable = self._add(reference_variable, name, shape, dtype, start)
         self._keep(name, reference_variable, variable)
         return variable
 
     def _add_like(self, variable: Variable, name: str, dtype: str) -> tf.Variable:
-        return self._add(variable, name, dtype, "zeros").value
+        return self._add(variable, name, checks.shape_of(variable), dtype, "zeros").value
 
-    def _add(self, like: Variable, name: str, dtype: str, initializer: Any) -> keras.Variable:
-        weight, shape = checks.unwrap("reference_variable", like), checks.shape_of(like)
+    def _add_stand_in(self) -> keras.Variable:
+        with tf.init_scope():
+            made = keras.Variable("zeros", [0], "float32", trainable=False, name="unused")
+        self._track_variable(checks.as_stand_in(made))
+        return made
+
+    def _add(
+        self, like: Variable, name: str, shape: list[int], dtype: str, initializer: Any
+    ) -> keras.Variable:
+        weight = checks.unwrap("reference_variable", like)
         prefix = path_of(like).replace("/", "_").replace(":", "_")
         with (
             tf.init_scope(),
@@ -151,6 +159,7 @@ class Keras3Optimizer(base.RuleOptimizer, keras.optimizers.Optimizer):
             outcome = path.take(self._with_keras_features(step), grads)
         # Keras's `assign_add` reads and then writes, and would lose other threads' steps.
         self._iterations.value.assign_add(tf.cast(outcome.counts, tf.int64), read_value=False)
+        self._after_step(outcome.counts)
         return outcome
 
     def _with_keras_features(self, step: path.Step) -> path.Step:
@@ -170,15 +179,10 @@ class Keras3Optimizer(base.RuleOptimizer, keras.optimizers.Optimizer):
                 steps, is_due, [*kept["gradient_accumulator"].values()]
             )
         if self.use_ema:
-            momentum = scalars.real("ema_momentum", self.ema_momentum, 1, SHARED["ema_momentum"])
-            # The averages start at zero, so the first step replaces them.
-            momentum = tf.cast(tf.not_equal(self.iterations, 0), tf.float64) * scalars.tensor(
-                momentum
-            )
             idle = kept.get("average", {}).keys() - {x.position for x in step.parameters}
-            step.averages = Averaging(
-                momentum, self._parameters(sorted(idle)), self._overwrites_with_averages()
-            )
+            step.averages = self._averaging(sorted(idle))
+            # The averages start at zero, so the first step replaces them.
+            step.averages.momentum *= tf.cast(tf.not_equal(self.iterations, 0), tf.float64)
         return step
 
     def update_step(self, gradient: Any, variable: Variable, learning_rate: Any) -> None:

@@ -1,7 +1,8 @@
 """The adapter to tf-keras. Every use of its private hooks is in this file."""
 
-from collections.abc import Iterable
-from typing import Any
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
 
 import tensorflow as tf
 import tf_keras
@@ -9,14 +10,13 @@ from tf_keras.src.mixed_precision.loss_scale_optimizer import LossScaleOptimizer
 from tf_keras.src.optimizers.utils import filter_empty_gradients
 
 from fusedopt._interrupts import uninterrupted
-from fusedopt.ops import checks, scalars
+from fusedopt.ops import checks
 from fusedopt.ops.rules import RULES, SHARED
-from fusedopt.optimizers import arguments, base, hyperparameters
+from fusedopt.optimizers import arguments, base, hyperparameters, watching
 from fusedopt.step import distribution, path
-from fusedopt.step.averaging import Averaging
 
 # tf-keras's names for slots, where they are not the rules'.
-_SLOT_NAMES = {"m": "momentum", "v": "velocity", "vhat": "velocity_hat"}
+_SLOT_NAMES = {"m": "momentum", "v": "velocity", "vhat": "velocity_hat", "u": "norm"}
 
 
 def optimizer(cls: arguments.Optimizer) -> arguments.Optimizer:
@@ -65,13 +65,21 @@ class TfKerasOptimizer(base.RuleOptimizer, tf_keras.optimizers.Optimizer):
             if variable_name == "average":
                 self._keep("average", model_variable, made)
             return made
-        dtype = self._fused.precision.slot_dtype(model_variable)
-        slot = self._add_like(model_variable, variable_name, dtype)
+        slot = self._add(model_variable, variable_name, *self._layout_of(kind, model_variable))
         self._keep(kind, model_variable, slot)
         return slot
 
     def _add_like(self, variable: tf.Variable, name: str, dtype: str) -> tf.Variable:
-        shape, start = checks.shape_of(variable), self._start_of(_SLOT_NAMES.get(name, name))
+        return self._add(variable, name, checks.shape_of(variable), dtype)
+
+    def _add_stand_in(self) -> tf.Variable:
+        with tf.init_scope():
+            made = checks.as_stand_in(tf.Variable(tf.zeros([0]), False, name="unused"))
+        self._variables.append(made)
+        return made
+
+    def _add(self, variable: tf.Variable, name: str, shape: list[int], dtype: str) -> tf.Variable:
+        start = self._start_of(_SLOT_NAMES.get(name, name))
         with (
             tf.init_scope(),
             tf.distribute.get_strategy().extended.colocate_vars_with(variable),
@@ -107,14 +115,11 @@ class TfKerasOptimizer(base.RuleOptimizer, tf_keras.optimizers.Optimizer):
             step = self._describe_step(grads, variables, self.learning_rate)
             step.is_summed = True
             if self.use_ema:
-                momentum = scalars.real(
-                    "ema_momentum", self.ema_momentum, 1, SHARED["ema_momentum"]
-                )
-                step.averages = Averaging(
-                    scalars.tensor(momentum), [], self._overwrites_with_averages()
-                )
-            outcome = path.take(step, list(grads))
-            return self.iterations.assign_add(tf.cast(outcome.counts, tf.int64))
+                step.averages = self._averaging()
+            counts = path.take(step, list(grads)).counts
+            iterations = self.iterations.assign_add(tf.cast(counts, tf.int64))
+            self._after_step(counts)
+            return iterations
 
     def _checked(
         self, grads_and_vars: Iterable[tuple[Any, tf.Variable]]
@@ -141,17 +146,20 @@ class TfKerasOptimizer(base.RuleOptimizer, tf_keras.optimizers.Optimizer):
         return int(self._index_dict[key])
 
 
-class OneSlot(tf_keras.optimizers.Optimizer):
-    """The stock optimizer that tf-keras lacks for LARS: a rate, and one slot."""
+class WithoutStock(tf_keras.optimizers.Optimizer):
+    """Stands in for a stock optimizer that tf-keras lacks: it has a rate, and slots."""
 
-    def __init__(self, learning_rate: Any, name: str = "LARS", **kwargs: Any) -> None:
-        super().__init__(name=name, **kwargs)
+    SLOT_LISTS: ClassVar[Mapping[str, str]]  # For each attribute, the name of the slots in it.
+
+    def __init__(self, learning_rate: Any, **kwargs: Any) -> None:
+        super().__init__(**{"name": type(self).__name__.removeprefix("Fused"), **kwargs})
         self._learning_rate = self._build_learning_rate(learning_rate)
 
     def build(self, var_list: list[tf.Variable]) -> None:
         super().build(var_list)
         self._built = True
-        self.momentums = [self.add_variable_from_reference(variable, "m") for variable in var_list]
+        for held, name in self.SLOT_LISTS.items():
+            setattr(self, held, [self.add_variable_from_reference(x, name) for x in var_list])
 
     def get_config(self) -> dict[str, Any]:
         rate = self._serialize_hyperparameter(self._learning_rate)
@@ -180,3 +188,23 @@ def _pass_on(method: str) -> None:
 
 for _method in ("__setattr__", "save_own_variables", "load_own_variables"):
     _pass_on(_method)
+
+
+def _noting_skips(apply: Any) -> Any:
+    """That wrapper skips a step by not calling the optimizer, whose statistics would miss it."""
+
+    @functools.wraps(apply)
+    def noting(wrapper: Any, grads_and_vars: Any, *args: Any, **kwargs: Any) -> Any:
+        inner = wrapper.inner_optimizer
+        is_watched = isinstance(inner, TfKerasOptimizer) and inner.statistics and wrapper.dynamic
+        if is_watched and (grads_and_vars := inner._checked(grads_and_vars)):
+            grads, variables = zip(*grads_and_vars, strict=True)
+            with tf.init_scope():
+                inner.build([x for grad, x in grads_and_vars if grad is not None])
+            watching.note_if_skipped([inner], grads, variables, None)
+        return apply(wrapper, grads_and_vars, *args, **kwargs)
+
+    return noting
+
+
+LossScaleOptimizerV3.apply_gradients = _noting_skips(LossScaleOptimizerV3.apply_gradients)

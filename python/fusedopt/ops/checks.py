@@ -51,6 +51,17 @@ def unwrap(name: str, variable: Any) -> tf.Variable:
     return value
 
 
+def as_stand_in(variable: Variable) -> Variable:
+    """Has an empty variable hold the place of a stock one, and drop whatever is loaded into it."""
+    for one in (variable, unwrap("variable", variable)):
+        vars(one).update(is_stand_in=True, _restore_from_tensors=lambda tensors: None)
+    return variable
+
+
+def is_stand_in(variable: Variable) -> bool:
+    return "is_stand_in" in vars(variable)
+
+
 def path_of(variable: Variable) -> str:
     return str(getattr(variable, "path", variable.name))
 
@@ -64,14 +75,22 @@ def shape_of(variable: Variable) -> list[int]:
 
 
 def distinct_variables(
-    lists: Mapping[str, list[Any]], dtypes: Collection[tf.DType] = SLOT_DTYPES
+    lists: Mapping[str, list[Any]],
+    dtypes: Collection[tf.DType] = SLOT_DTYPES,
+    with_gaps: Collection[str] = (),
 ) -> dict[str, list[tf.Variable]]:
-    """Unwraps lists of variables of these dtypes, among which none may appear twice."""
+    """Unwraps lists of variables of these dtypes, among which none may appear twice.
+
+    The lists that `with_gaps` names may also hold None.
+    """
     seen: dict[int, str] = {}
     unwrapped: dict[str, list[tf.Variable]] = {}
     for list_name, values in lists.items():
         unwrapped[list_name] = []
         for i, value in enumerate(values):
+            if value is None and list_name in with_gaps:
+                unwrapped[list_name].append(None)
+                continue
             name = f"{list_name}[{i}]"
             variable = unwrap(name, value)
             _check_among(name, variable.dtype, dtypes)

@@ -6,11 +6,13 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from fusedopt import _gpu
 from fusedopt._library import raw_ops
 from fusedopt.ops import batches, checks, scalars, sparse
+from fusedopt.ops.rules import RULES
 
 _IDS = 2**21
 ID = scalars.Range(0, _IDS - 1, "in [0, 2**21)")
@@ -48,14 +50,14 @@ def run(
     Returns:
         Whether the step was taken. It was not if there is no gradient.
     """
-    groups = collections.defaultdict(list)
+    groups, lazy = collections.defaultdict(list), _lazy(rule, operands, hyperparameters, options)
     for i, operand in enumerate(operands):
         if operand.grad is not None:
             slot = next((x for name, x in operand.state.items() if name != "remainder"), None)
             slot_dtype = checks.real_dtype(operand.grad.dtype) if slot is None else slot.dtype
             # Under a strategy, `handle` is the current replica's.
             device = operand.weight.handle.device
-            groups[device, operand.grad.dtype, slot_dtype, tuple(operand.state)].append(i)
+            groups[device, operand.grad.dtype, slot_dtype, tuple(operand.state), lazy[i]].append(i)
     if not groups:
         return tf.constant(False)
 
@@ -64,13 +66,14 @@ def run(
         "rule": rule,
         "scalars": list(given.values()),
         "scalar_names": list(given),
-        "options": [name if x is True else f"{name}={x}" for name, x in options.items() if x],
     }
     calls = []
-    for (device, _, slot_dtype, names), positions in batches.of_groups(groups):
+    for (device, _, slot_dtype, names, is_lazy), positions in batches.of_groups(groups):
         _gpu.check(device)
         share = [operands[i] for i in positions]
+        chosen = {**options, "lazy": is_lazy}
         call = {
+            "options": [name if x is True else f"{name}={x}" for name, x in chosen.items() if x],
             "var": [operand.weight.handle for operand in share],
             "state": [operand.state[name].handle for name in names for operand in share],
             "state_names": names,
@@ -81,6 +84,27 @@ def run(
         calls.append(call | shared | _gradients([operand.grad for operand in share]))
     results = batches.all_or_none(raw_ops.fusedopt_apply, calls, ["var", "state"])
     return functools.reduce(tf.logical_and, results)
+
+
+def _lazy(
+    rule: str,
+    operands: Sequence[Operand],
+    hyperparameters: Mapping[str, Any],
+    options: Mapping[str, bool | str],
+) -> list[bool]:
+    """Returns whether each leaves absent rows alone: if asked to, or if that changes nothing."""
+    decay = hyperparameters.get("weight_decay", 0)
+    decayed = np.broadcast_to(tf.is_tensor(decay) or decay != 0, len(operands))
+    restless = {"average", *(slot for slot, user in RULES[rule].slots.items() if user)}
+    chosen = {
+        i: bool(options.get("lazy"))
+        or (RULES[rule].rests_at_zero and not decayed[i] and restless.isdisjoint(x.state))
+        for i, x in enumerate(operands)
+        if isinstance(x.grad, sparse.Coalesced)
+    }
+    # It means nothing for a dense gradient, which may therefore share an op with either kind.
+    for_dense = any(chosen.values())
+    return [chosen.get(i, for_dense) for i in range(len(operands))]
 
 
 def _gradients(grads: list[Any]) -> dict[str, list[tf.Tensor]]:

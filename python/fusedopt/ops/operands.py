@@ -17,6 +17,9 @@ from fusedopt.ops.scalars import PerTensor, Scalar
 class SharedArguments:
     """The keyword arguments that the functions of all rules take.
 
+    Those for the rules other than Adam and LARS also take `weight_decay`, `decoupled_weight_decay`,
+    `maximize`, `lazy` and `step`.
+
     Args:
         grad_scale: The gradients are divided by it.
         found_inf: If true or non-zero, nothing changes.
@@ -85,7 +88,25 @@ def apply(
             raise ValueError("`lazy` cannot be used with `averages`, whose every row moves.")
         if shared.seed is not None and "step" not in values:
             raise ValueError("`seed` needs `step`.")
+        if options.get("lazy") and rule.takes_norms:
+            raise ValueError("`lazy` cannot be used with this rule, whose norms need every row.")
     return dispatch.run(rule_name, operands, values, options)
+
+
+def apply_rule(
+    rule_name: str,
+    params: Variables,
+    grads: Gradients,
+    slots: Mapping[str, Any],
+    arguments: Mapping[str, Any],
+    shared: Mapping[str, Any],
+) -> tf.Tensor:
+    """As `apply`, where `shared` may also hold `step` and the other settings of every rule."""
+    rest = {"decoupled_weight_decay": True, **shared}
+    names = ("step", "weight_decay", "decoupled_weight_decay", "maximize", "lazy")
+    settings = given(**{name: rest.pop(name, None) for name in names}) | dict(arguments)
+    variables = {"params": params, **slots}
+    return apply(rule_name, variables, ("grads", grads), settings, SharedArguments(**rest))
 
 
 def given(**arguments: Any) -> dict[str, Any]:
@@ -121,10 +142,11 @@ def _operands(
 ) -> list[dispatch.Operand]:
     name, *slot_names = variables
     kinds = dict(zip(slot_names, rule.slots, strict=True)) | {"averages": "average"}
+    columns = {other for other in slot_names if rule.kinds[kinds[other]] == "per_column"}
     lists: dict[str, list[Any]] = {}
     extra = {"averages": shared.averages, "remainders": shared.remainders}
     for other, value in {**variables, **extra}.items():
-        is_optional = other in extra or bool(rule.slots.get(kinds.get(other, "")))
+        is_optional = other in extra or other in columns or rule.slots.get(kinds.get(other, ""))
         items = [] if is_optional and value is None else checks.as_list(other, value)
         if items or not is_optional:
             lists[other] = items
@@ -138,7 +160,8 @@ def _operands(
         raise ValueError("Give both of `averages` and `ema_momentum`, or neither.")
 
     remainders = lists.pop("remainders", [None] * len(grads))
-    unwrapped = checks.distinct_variables(lists)
+    unwrapped = checks.distinct_variables(lists, with_gaps=columns)
+    unwrapped = {**unwrapped, **{x: [None] * len(grads) for x in columns - unwrapped.keys()}}
     operands = []
     for i, (weight, grad) in enumerate(zip(unwrapped.pop(name), grads, strict=True)):
         like = f"{name}[{i}]", weight
@@ -147,16 +170,31 @@ def _operands(
         checks.check_replicas(*like)
         state, dtypes, typed_like = {}, SLOT_DTYPES[weight.dtype], like
         for other, items in unwrapped.items():
-            state[kinds[other]], slot = items[i], (f"{other}[{i}]", items[i])
-            if other == "averages":
+            held = f"{other}[{i}]", items[i]
+            if other == "averages" or rule.is_factored:
                 dtypes, typed_like = [checks.real_dtype(weight.dtype)], like
-            checks.check_shape(*slot, *like)
-            checks.check_dtype(*slot, *typed_like, dtypes)
-            dtypes, typed_like = [items[i].dtype], slot
+            if other != "averages" and rule.is_factored:
+                _check_factor(*held, *like, rule.slot_shape(kinds[other], checks.shape_of(weight)))
+            else:
+                checks.check_shape(*held, *like)
+            if items[i] is not None:
+                checks.check_dtype(*held, *typed_like, dtypes)
+                state[kinds[other]], dtypes, typed_like = items[i], [items[i].dtype], held
         if remainders[i] is not None:
             state["remainder"] = _remainder(f"remainders[{i}]", remainders[i], *like)
         operands.append(dispatch.Operand(weight, grad, state))
     return operands
+
+
+def _check_factor(
+    name: str, value: Any, weight_name: str, weight: tf.Variable, wanted: Any
+) -> None:
+    shape = None if value is None else checks.shape_of(value)
+    if shape != wanted:
+        raise ValueError(
+            f"`{name}` must {'be None' if wanted is None else f'have shape {wanted}'}, as "
+            f"`{weight_name}` has shape {weight.shape}. Received: {shape}"
+        )
 
 
 def _remainder(name: str, value: Any, weight_name: str, weight: tf.Variable) -> tf.Variable:

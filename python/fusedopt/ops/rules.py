@@ -1,6 +1,7 @@
 """The rules' descriptors, as the library gives them (tf_ops/core/step/descriptor.h)."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -13,11 +14,26 @@ from fusedopt.ops import scalars
 class Rule:
     name: str
     takes_norms: bool
+    rests_at_zero: bool  # Whether, without decay or an optional slot, a zero gradient does nothing.
     # For an optional one, the hyperparameter or option that must be 0 without it. Otherwise "".
     slots: dict[str, str] = dataclasses.field(default_factory=dict)
+    # Each slot's: "signed", "squares" or "precise", or for a factor "per_row" or "per_column".
+    kinds: dict[str, str] = dataclasses.field(default_factory=dict)
     hyperparameters: dict[str, scalars.Range] = dataclasses.field(default_factory=dict)
     # Each one's choices, of which the first is the default. A flag has none.
     options: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+
+    @property
+    def is_factored(self) -> bool:
+        """Whether it keeps numbers for rows or columns, and not for each weight."""
+        return "per_row" in self.kinds.values()
+
+    def slot_shape(self, slot: str, shape: Sequence[Any]) -> list[Any] | None:
+        """Returns it for a weight of that shape, or None if such a weight lacks this slot."""
+        sizes, kind = list(shape), self.kinds.get(slot)
+        if kind == "per_column":
+            return sizes[:-2] + sizes[-1:] if len(sizes) > 1 else None
+        return sizes[:-1] if kind == "per_row" and len(sizes) > 1 else sizes
 
     def checked_option(self, option: str, name: str, value: Any) -> bool | str:
         """`name` is the caller's for it."""
@@ -35,10 +51,10 @@ def _read(text: str) -> None:
         match line.split("\t")[:-1]:
             case ["format", weight, slot]:
                 SLOT_DTYPES.setdefault(tf.as_dtype(weight), []).append(tf.as_dtype(slot))
-            case ["rule", name, takes_norms]:
-                rule = RULES[name] = Rule(name, takes_norms == "1")
-            case ["slot", name, needed_by]:
-                rule.slots[name] = needed_by
+            case ["rule", name, takes_norms, rests]:
+                rule = RULES[name] = Rule(name, takes_norms == "1", rests == "1")
+            case ["slot", name, kind, needed_by]:
+                rule.slots[name], rule.kinds[name] = needed_by, kind
             case ["hyperparameter", name, least, most, words, is_switch]:
                 allowed = scalars.Range(float(least), float(most), words, is_switch == "1")
                 rule.hyperparameters[name] = allowed

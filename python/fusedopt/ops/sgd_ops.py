@@ -1,4 +1,4 @@
-"""SGD."""
+"""SGD, and Lion, which follows the sign of its momentum."""
 
 from typing import Any
 
@@ -18,25 +18,45 @@ def apply_sgd(
     lr: PerTensor,
     momentum: PerTensor = 0.0,
     nesterov: bool = False,
-    weight_decay: PerTensor = 0.0,
-    decoupled_weight_decay: bool = True,
-    maximize: bool = False,
-    lazy: bool = False,
-    step: PerTensor | None = None,
     **shared: Any,
 ) -> tf.Tensor:
     """Applies one step of `fusedopt.SGD` in place, and returns whether it was taken.
 
-    `momentums` holds the velocities, which a `momentum` of 0 does not need. The lists, `step` and
-    `**shared` are as in `apply_lars`, and the other arguments are the class's.
+    `momentums` holds the velocities, which a `momentum` of 0 does not need. The lists are as in
+    `apply_lars`, `**shared` is described in `ops.SharedArguments`, and the other arguments are the
+    class's.
 
     >>> w, velocity = tf.Variable([1.0]), tf.Variable([-0.5])
     >>> _ = apply_sgd([w], [tf.constant([2.0])], [velocity], lr=0.125, momentum=0.5)
     >>> print(w.numpy(), velocity.numpy())
     [0.5] [-0.5]
     """
-    arguments = dict(lr=lr, momentum=momentum, nesterov=nesterov, **operands.given(step=step))
-    arguments |= dict(weight_decay=weight_decay, decoupled_weight_decay=decoupled_weight_decay)
-    arguments |= dict(maximize=maximize, lazy=lazy)
-    variables, rest = {"params": params, "momentums": momentums}, operands.SharedArguments(**shared)
-    return operands.apply("sgd", variables, ("grads", grads), arguments, rest)
+    slots = dict(momentums=momentums)
+    arguments = dict(lr=lr, momentum=momentum, nesterov=nesterov)
+    return operands.apply_rule("sgd", params, grads, slots, arguments, shared)
+
+
+@tf.autograph.experimental.do_not_convert
+def apply_lion(
+    params: Variables,
+    grads: Gradients,
+    momentums: Variables,
+    *,
+    lr: PerTensor,
+    beta_1: PerTensor = 0.9,
+    beta_2: PerTensor = 0.99,
+    **shared: Any,
+) -> tf.Tensor:
+    """Applies one step of `fusedopt.Lion` in place, and returns whether it was taken.
+
+    The lists are as in `apply_lars`, `**shared` is described in `ops.SharedArguments`, and the
+    other arguments are the class's.
+
+    >>> w, m = tf.Variable([1.0]), tf.Variable([0.0])
+    >>> _ = apply_lion([w], [tf.constant([8.0])], [m], lr=0.25, beta_2=0.75)
+    >>> print(w.numpy(), m.numpy())
+    [0.75] [2.]
+    """
+    slots = dict(momentums=momentums)
+    arguments = dict(lr=lr, beta_1=beta_1, beta_2=beta_2)
+    return operands.apply_rule("lion", params, grads, slots, arguments, shared)

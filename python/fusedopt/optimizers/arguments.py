@@ -33,13 +33,10 @@ def from_descriptor(cls: Optimizer) -> Optimizer:
     fixed = {name for name in rule.options if name in vars(cls)} | (
         {"lazy"} if rule.takes_norms else set()
     )
-    options: dict[str, settings.Check] = {}
-    for name, choices in dict(rule.options, clip_after_sum=[]).items():
-        if name in fixed:
-            continue
-        options[name] = (
-            functools.partial(scalars.choice, choices=choices) if choices else scalars.flag
-        )
+    options: dict[str, settings.Check] = dict.fromkeys(cls.SLOT_STARTS.values(), settings.start)
+    for name in [x for x in (*rule.options, *RuleOptimizer.FLAGS) if x not in fixed]:
+        choices = rule.options.get(name)
+        options[name] = functools.partial(rule.checked_option, name) if choices else scalars.flag
         if name not in listed:
             default = choices[0] if choices else getattr(RuleOptimizer, name, False)
             parameters.append(

@@ -20,12 +20,13 @@ from fusedopt.optimizers.resuming import Resuming
 from fusedopt.optimizers.selections import Selection, VarList
 from fusedopt.optimizers.settings import Settings
 from fusedopt.optimizers.state import State
+from fusedopt.optimizers.watching import Watching
 from fusedopt.step import averaging, clipping, distribution, path
 from fusedopt.step.parameter import Gradient, Parameter
 from fusedopt.step.precision import Precision
 
 
-class RuleOptimizer(Settings, Resuming):
+class RuleOptimizer(Watching, Settings, Resuming):
     """Goes before a stock optimizer among a class's bases, and takes its steps with a rule's op.
 
     An adapter (see adapters/) connects one Keras's private hooks to these methods.
@@ -34,9 +35,12 @@ class RuleOptimizer(Settings, Resuming):
     # The descriptor's name for each argument that it calls otherwise.
     RENAMED: ClassVar[Mapping[str, str]] = {}
 
+    # The options that are not the op's.
+    FLAGS = ("clip_after_sum", "skip_nonfinite", "statistics")
+
     # For a class that does not take these arguments.
     decoupled_weight_decay = True
-    lazy = maximize = clip_after_sum = False
+    lazy = maximize = clip_after_sum = skip_nonfinite = False
 
     def __init__(self, **arguments: Any) -> None:
         precision = Precision.take(arguments)
@@ -128,11 +132,18 @@ class RuleOptimizer(Settings, Resuming):
         finally:
             self._fused.is_in_stock_build = False
             vars(self).update(changing)
+        self._make_record()
         for variable in variables:
             weight = checks.unwrap("var_list", variable)
             direct = getattr(variable, "overwrite_with_gradient", False)
             if self._fused.precision.has_master(weight) and not direct:
                 self._keep("remainder", variable, self._add_like(variable, "remainder", "int16"))
+
+    def _layout_of(self, kind: str, variable: Variable) -> tuple[list[int], str]:
+        """Returns the shape and the dtype of one of a variable's slots."""
+        rule, weight = RULES[self.RULE], checks.unwrap("reference_variable", variable)
+        shape = rule.slot_shape(kind, checks.shape_of(variable)) or []
+        return shape, self._fused.precision.slot_dtype(rule, weight)
 
     def _keep(self, kind: str, weight: Variable, variable: Variable) -> None:
         """Records whose state a new variable is."""
@@ -152,6 +163,9 @@ class RuleOptimizer(Settings, Resuming):
     def _add_like(self, variable: Variable, name: str, dtype: str) -> tf.Variable:
         """Adds a variable of zeros to the optimizer, of `variable`'s shape and on its devices."""
         raise NotImplementedError
+
+    def _after_step(self, counts: Any) -> None:
+        """Runs once a step has been counted, or has not."""
 
     @property
     def state_dtype(self) -> str | None:
@@ -225,6 +239,8 @@ class RuleOptimizer(Settings, Resuming):
             self.seed,
             clipping.Limits.of(self),
             clip_after_sum=self.clip_after_sum,
+            skip_nonfinite=self.skip_nonfinite,
+            recorder=self._recorder(positions),
         )
         if type(self)._clip_gradients is not RuleOptimizer._clip_gradients:
             step.own_clipping = lambda given: checked_gradients(
@@ -255,9 +271,11 @@ class RuleOptimizer(Settings, Resuming):
             )
         return values
 
-    def _overwrites_with_averages(self) -> tf.Tensor | None:
-        period = self.ema_overwrite_frequency  # type: ignore[attr-defined]
-        return tf.equal((self.iterations + 1) % period, 0) if period else None
+    def _averaging(self: Any, idle: Iterable[int] = ()) -> averaging.Averaging:
+        momentum = scalars.real("ema_momentum", self.ema_momentum, 1, SHARED["ema_momentum"])
+        period = self.ema_overwrite_frequency
+        overwrites = tf.equal((self.iterations + 1) % period, 0) if period else None
+        return averaging.Averaging(scalars.tensor(momentum), self._parameters(idle), overwrites)
 
     def _update_one(self, gradient: Any, variable: Variable, learning_rate: Any) -> None:
         grads = checked_gradients([gradient], [variable], "variable")

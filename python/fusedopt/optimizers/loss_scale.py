@@ -14,8 +14,8 @@ from fusedopt.adapters.keras3 import Keras3Optimizer
 from fusedopt.ops import checks, scalars
 from fusedopt.ops.checks import Variable
 from fusedopt.ops.rules import SHARED
-from fusedopt.optimizers import base, resuming, saved_state, settings
-from fusedopt.step import clipping, distribution
+from fusedopt.optimizers import base, resuming, saved_state, settings, watching
+from fusedopt.step import clipping, distribution, statistics
 
 # Halving stops here, within the op's range. A scale of 0 could never grow again.
 _LEAST_SCALE = 2.0**-120
@@ -131,6 +131,13 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
         inner = self.inner_optimizer
         own_check = type(self).check_finite is not LossScaleOptimizer.check_finite
         if own_check or not (isinstance(inner, Keras3Optimizer) and inner._can_skip()):
+            if any(getattr(x, "statistics", False) for x in held_by(inner)):
+                with keras.name_scope(self.name, caller=self):
+                    self.build(variables or [])
+                variables = variables or self._trainable_variables
+                checked = base.checked_gradients(grads, variables, "trainable_variables")
+                scale = tf.cast(self.dynamic_scale, tf.float64)
+                watching.note_if_skipped(held_by(inner), checked, variables, scale)
             super().apply(grads, variables)
             return
         with keras.name_scope(self.name, caller=self):
@@ -145,6 +152,12 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
         halved = tf.maximum(scale / 2, _LEAST_SCALE)
         self.dynamic_scale.assign(tf.where(grows, scale * 2, tf.where(overflowed, halved, scale)))
         self.step_counter.assign(tf.where(grows | overflowed, tf.zeros_like(count), count))
+
+    @property
+    def last_step(self) -> statistics.LastStep:
+        """The inner optimizer's, if that has `statistics=True`."""
+        last: statistics.LastStep = self.inner_optimizer.last_step
+        return last
 
     def check_finite(self, grads: Iterable[Any]) -> tf.Tensor:
         """Returns whether every gradient is finite, on every replica."""
@@ -196,14 +209,19 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
         return super().from_config(dict(config), custom_objects)
 
 
+def held_by(optimizer: Any) -> list[Any]:
+    """Returns the optimizers inside any wrappers, or else the optimizer itself."""
+    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    return list(getattr(inner, "optimizers", [inner]))
+
+
 @functools.wraps(keras.optimizers.LossScaleOptimizer.__init__)
 def _new_wrapper(cls: type, inner_optimizer: Any = None, *args: Any, **kwargs: Any) -> Any:
     """Keras's wrapper looks for infinities on the first replica only, and lets the others' through.
 
     `compile` adds it unasked and has no hook, so around our optimizers it is made as ours.
     """
-    held = getattr(inner_optimizer, "optimizers", [inner_optimizer])  # Of a MultiOptimizer.
-    is_ours = any(isinstance(optimizer, Keras3Optimizer) for optimizer in held)
+    is_ours = any(isinstance(x, Keras3Optimizer) for x in held_by(inner_optimizer))
     stock = keras.optimizers.LossScaleOptimizer
     wrapper: Any = object.__new__(LossScaleOptimizer if is_ours and cls is stock else cls)
     if (

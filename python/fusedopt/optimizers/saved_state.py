@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from fusedopt._warnings import some
-from fusedopt.ops.checks import Variable, path_of
+from fusedopt.ops.checks import Variable, is_stand_in, path_of
 from fusedopt.optimizers import layouts
 from fusedopt.optimizers.layouts import Layout
 
@@ -76,8 +76,10 @@ def _attributes(store: Any) -> Any:
 
 
 def is_wrappers(values: Sequence[Any]) -> bool:
-    """Whether a LossScaleOptimizer saved these: its third variable is a count, and not a slot."""
-    return len(values) > 2 and _is_count(values[2])
+    """Whether a LossScaleOptimizer saved these: a count, a rate of 0, and another count."""
+    if len(values) < 3 or _is_count(values[1]) or np.any(values[1]):
+        return False
+    return _is_count(values[2]) and bool(values[2].dtype == values[0].dtype)
 
 
 def has_loss_scale(values: Sequence[Any]) -> bool:
@@ -100,6 +102,8 @@ def misfit(variables: Sequence[Variable], values: Sequence[Any]) -> str | None:
     if len(values) != len(variables):
         return f"It has {len(values)} variables, but the optimizer has {len(variables)}."
     for variable, value in zip(variables, values, strict=True):
+        if is_stand_in(variable):
+            continue
         if tuple(variable.shape) != np.shape(value):
             return (
                 f"It has shape {np.shape(value)} where `{path_of(variable)}` has "
@@ -148,7 +152,8 @@ def match(saved: Saved, variables: Sequence[Variable], own: Contents, loaded: bo
 
 def _inferred(values: Sequence[Any], own: Contents) -> Contents | None:
     """Reads `values` as the state of an optimizer with the same options, on other weights."""
-    head = own.roles.count(None)
+    tail = int(any(own.roles) and own.roles[-1] is None)  # Nadam's product.
+    head, values = own.roles.count(None) - tail, values[: len(values) - tail]
     runs: list[list[str]] = []  # In each, these kinds take turns for one weight after another.
     last = len(own.weights)
     for kind, position in filter(None, own.roles):

@@ -5,7 +5,7 @@ import copy
 import dataclasses
 import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import keras
@@ -37,6 +37,7 @@ class Selection:
     variables: list[Variable] | None = None  # `var_list` itself, which a config cannot hold.
     layers: Sequence[Layer] = ()  # Those in it. They may get their weights later.
     stock_patterns: list[str] | None = None  # What stock Keras would match names against.
+    by_name: bool = False  # Whether the patterns are matched only so.
 
     @classmethod
     def of(
@@ -74,8 +75,10 @@ class Selection:
 
     def get_config(self) -> dict[str, Any]:
         config = {field: copy.copy(getattr(self, field)) for field in ("method", "patterns")}
-        config["paths"] = self.paths + [path_of(weight) for weight in self._layers_weights()]
+        config["paths"] = self.paths + [path_of(weight) for weight in self.layers_weights()]
         config |= {"factor": self.factor, "positions": copy.copy(self.positions)}
+        if self.by_name:
+            config["by_name"] = True
         if isinstance(self.factor, tf.Variable):
             config |= {"factor": self.factor.numpy().item(), "factor_dtype": self.factor.dtype.name}
         return config
@@ -87,7 +90,7 @@ class Selection:
             fields["factor"] = tf.Variable(fields["factor"], False, dtype=dtype, name="factor")
         return cls(**fields)
 
-    def _layers_weights(self) -> list[Variable]:
+    def layers_weights(self) -> list[Variable]:
         built = [layer for layer in self.layers if getattr(layer, "built", True)]
         return [w for layer in built for w in getattr(layer, "weights", layer.variables)]
 
@@ -95,7 +98,7 @@ class Selection:
         """Returns the saved positions, for a model whose `saved` paths have become `paths`."""
         then = {moved[i] for pattern in self.patterns for i in _selected_by(pattern, saved)}
         now = {i for pattern in self.patterns for i in _selected_by(pattern, paths)}
-        if then != now:
+        if then != now and not self.by_name:
             self._warn(
                 f"layers were renumbered, so {self.patterns} would now select other variables. "
                 f"The saved selection is kept: {some([paths[i] for i in sorted(then)])}."
@@ -105,6 +108,8 @@ class Selection:
     def match(self, built: Sequence[Variable], paths: list[str]) -> list[int]:
         """Returns the positions in `built` of the variables that this selects."""
         listed = self._listed(built) if self.variables is not None else self._found_by_path(paths)
+        if self.by_name:
+            return sorted(listed | _matching(self.patterns, [v.name for v in built]))
         selected = set(listed)
         for pattern in self.patterns:
             matches = _selected_by(pattern, paths)
@@ -128,7 +133,7 @@ class Selection:
         if missing := [path_of(v) for i, v in found if i is None and v.trainable]:
             self._warn(f"`var_list` has variables that are not being trained: {some(missing)}.")
         positions = {i for i, _ in found}
-        positions |= {position_of.get(id(unwrap("var_list", w))) for w in self._layers_weights()}
+        positions |= {position_of.get(id(unwrap("var_list", w))) for w in self.layers_weights()}
         if (found or self.layers) and positions <= {None} and not missing:
             self._warn("`var_list` selects nothing, as none of its weights is being trained.")
         return {i for i in positions if i is not None}
@@ -210,6 +215,12 @@ class Selections:
             item.positions = positions
             if not isinstance(item.factor, tf.Variable):
                 self._factors[item.method][positions] *= item.factor
+
+    def __iter__(self) -> Iterator[Selection]:
+        return iter(self._items)
+
+    def copy(self) -> "Selections":
+        return Selections(map(copy.copy, self._items), self._layout)
 
     def has(self, method: str) -> bool:
         return any(item.method == method for item in self._items)

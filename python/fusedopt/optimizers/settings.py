@@ -58,6 +58,13 @@ def _period(shortest: int) -> Check:
     return check
 
 
+def start(name: str, value: Any) -> float:
+    """A slot's first value."""
+    if scalars.known(value) is None or callable(value):
+        raise TypeError(f"`{name}` must be a constant. Received: {name}={value!r}")
+    return float(scalars.real(name, scalars.known(value), 1, SHARED["lr"]))
+
+
 def text(name: str, value: Any) -> str | None:
     if value is not None and not isinstance(value, str):
         raise TypeError(f"`{name}` must be a string. Received: {name}={value!r}")
@@ -155,6 +162,9 @@ class Settings(HasState):
                 f"`{name}` stays off: it needs variables that only the build makes. Give it to a "
                 "new optimizer."
             )
+            return False
+        if name in self.SLOT_STARTS.values() and state.is_built:
+            warn(f"`{name}` has no effect after the build. Give it to a new optimizer.")
             return False
         others = [x for x in LIMITS if x != name and getattr(self, x) is not None]
         if name in LIMITS and value is not None and others:

@@ -27,6 +27,7 @@ class State:
     # How many variables the optimizer had before it was built, once it is.
     unbuilt_count: int | None = None
     waiting: Waiting | None = None
+    record: tf.Variable | None = None  # Of `statistics`.
     # An iteration count, and the weights whose averages had seen no step at that count.
     unstarted: tuple[int, list[int]] | None = None
     is_in_stock_build: bool = False

@@ -82,6 +82,22 @@ def plan(limits: Limits, grads: list[Any], scale: Any, norms: tf.Tensor | None =
     return Clipping(scale, _factor(total + (total - total), limits.overall, scale))
 
 
+def is_clipped(made: Clipping, grads: list[Any]) -> Any:
+    """Clipping by value depends on the largest element, which takes a read of its own."""
+    if made.clip_factor is not None:
+        return tf.reduce_any(made.clip_factor < 1)
+    filled = [x for x in map(sparse.values_of, grads) if x.shape.num_elements() != 0]
+    if made.clip_value is None or not filled:
+        return False
+    # A sparse gradient may turn out to have no rows, and then has no largest element.
+    padded = [
+        x if x.shape.is_fully_defined() else tf.maximum(tf.reduce_max(tf.abs(x)), 0) for x in filled
+    ]
+    largest = tf.reduce_max(ops.foreach_norm(padded, math.inf, tf.float64))
+    scale = 1.0 if made.grad_scale is None else scalars.tensor(made.grad_scale)
+    return largest / scale > scalars.tensor(made.clip_value)
+
+
 def norms_of(grads: list[Any]) -> tf.Tensor:
     return ops.foreach_norm(map(sparse.values_of, grads), dtype=tf.float64)
 

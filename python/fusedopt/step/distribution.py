@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from fusedopt.ops import sparse
-from fusedopt.ops.checks import Variable, real_dtype, unwrap
+from fusedopt.ops.checks import Variable, is_stand_in, real_dtype, unwrap
 
 _STRATEGIES = (
     tf.distribute.MirroredStrategy,
@@ -57,6 +57,14 @@ def filled_locally(
     return scope
 
 
+def scope_of(optimizer: Any) -> contextlib.AbstractContextManager[Any]:
+    """Returns the scope of the strategy that it was made under, unless a scope is already open."""
+    if tf.distribute.has_strategy():
+        return contextlib.nullcontext()
+    scope: contextlib.AbstractContextManager[Any] = optimizer._distribution_strategy.scope()
+    return scope
+
+
 def is_replicated() -> bool:
     replica = tf.distribute.get_replica_context()
     return replica is not None and replica.num_replicas_in_sync > 1
@@ -84,6 +92,8 @@ def summed(tensors: list[Any]) -> list[Any]:
 def assign_everywhere(variable: Variable, value: Any) -> None:
     """Sets every copy at once, even from one replica's thread or while a function is traced."""
     held = unwrap("variable", variable)
+    if is_stand_in(held):
+        return
     with tf.init_scope():
         if not tf.is_tensor(value):
             value = np.asarray(value).astype(held.dtype.as_numpy_dtype)

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from fusedopt.ops import dispatch, rules, scalars, sparse
-from fusedopt.step import accumulation, averaging, clipping, distribution, precision
+from fusedopt.step import accumulation, averaging, clipping, distribution, precision, statistics
 from fusedopt.step.parameter import Gradient, Parameter
 
 
@@ -27,6 +27,8 @@ class Step:
     is_summed: bool = False  # Whether the gradients are already the replicas' sum.
     fixed_scale: scalars.Converted | None = None
     loss_scale: tf.Tensor | None = None  # With it, a gradient that is not finite skips the step.
+    skip_nonfinite: bool = False  # The same without a loss scale.
+    recorder: statistics.Recorder | None = None
     accumulating: accumulation.Accumulation | None = None
     averages: averaging.Averaging | None = None
     # Variables that take their "gradient" as their new value, each with that value.
@@ -49,8 +51,9 @@ def take(step: Step, grads: list[Gradient]) -> Outcome:
     scale, norms, overflowed = step.fixed_scale, None, None
     if step.loss_scale is not None:
         scale = step.loss_scale if scale is None else scalars.product(step.loss_scale, scale)
+    if step.loss_scale is not None or step.skip_nonfinite:
         norms = clipping.norms_of(grads)
-        overflowed = _overflowed(step, step.loss_scale, norms)
+        overflowed = _overflowed(step, norms)
 
     lazy = [step.options.get("lazy") and isinstance(grad, sparse.Coalesced) for grad in grads]
     fuses_averages = bool(step.averages and not step.accumulating and not any(lazy))
@@ -62,6 +65,8 @@ def take(step: Step, grads: list[Gradient]) -> Outcome:
         grads, plan = _clipped(step, grads, scale, norms, sums_late)
         counts = update(step, grads, plan, overflowed, fuses_averages)
 
+    if step.recorder:
+        _record(step, step.recorder, counts, norms, scale, sums_late)
     if step.averages and grads:
         _finish_averages(step, step.averages, counts, fuses_averages)
     for parameter, value in step.overwritten:
@@ -99,30 +104,51 @@ def update(
     return dispatch.run(step.rule, operands, values, options)
 
 
-def _overflowed(step: Step, loss_scale: tf.Tensor, norms: tf.Tensor) -> tf.Tensor:
+def _overflowed(step: Step, norms: tf.Tensor) -> tf.Tensor:
     found = clipping.any_not_finite(norms)
     if step.overwritten:
         found |= clipping.any_not_finite(clipping.norms_of([x for _, x in step.overwritten]))
-    # Halving, as after an overflow, brings a scale back into the op's range.
-    return distribution.on_any_replica(found | (loss_scale > rules.SHARED["grad_scale"].most))
+    if step.loss_scale is not None:
+        # Halving, as after an overflow, brings a scale back into the op's range.
+        found |= step.loss_scale > rules.SHARED["grad_scale"].most
+    return distribution.on_any_replica(found)
+
+
+def _record(
+    step: Step,
+    recorder: statistics.Recorder,
+    counts: tf.Tensor,
+    norms: tf.Tensor | None,
+    scale: Any,
+    are_shares: bool,
+) -> None:
+    """With accumulation, the record is of the last update's mean gradient, or of a skipped call."""
+    if not step.accumulating:
+        recorder.write(~counts)
+        return
+    if norms is not None and (of_mean := recorder.norms) is not None:
+        clipped = recorder.clipped
+        recorder.observe(norms, scale, False, are_shares)
+        recorder.norms, recorder.clipped = tf.where(counts, of_mean, recorder.norms), clipped
+    recorder.write(~counts, when=~counts | step.accumulating.is_due)
 
 
 def _clipped(
     step: Step, grads: list[Gradient], scale: Any, norms: tf.Tensor | None, sums: bool
 ) -> tuple[list[Gradient], clipping.Clipping]:
     """Returns gradients, and what the op has yet to do to them. That is nothing after a sum."""
-    if step.own_clipping:
-        grads, plan = (
-            step.own_clipping(clipping.Clipping(scale).applied_to(grads)),
-            clipping.Clipping(),
-        )
-    else:
+    if step.recorder and norms is None:
+        norms = clipping.norms_of(grads)
+    plan = clipping.Clipping(scale)
+    if not step.own_clipping:
         plan = clipping.plan(step.limits, grads, scale, norms)
-    return (
-        (distribution.summed(plan.applied_to(grads)), clipping.Clipping())
-        if sums
-        else (grads, plan)
-    )
+    if step.recorder:
+        step.recorder.observe(norms, scale, clipping.is_clipped(plan, grads), sums)
+    if step.own_clipping:
+        grads, plan = step.own_clipping(plan.applied_to(grads)), clipping.Clipping()
+    if sums:
+        grads, plan = distribution.summed(plan.applied_to(grads)), clipping.Clipping()
+    return grads, plan
 
 
 def _accumulate(

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from fusedopt import ops
 from fusedopt.ops import checks, scalars, sparse
+from fusedopt.ops.rules import Rule
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,11 +33,10 @@ class Precision:
         if self.state_dtype == "bfloat16" and weight.dtype == tf.float64:
             raise TypeError(f'`state_dtype` is "bfloat16", but `{name}` is float64.')
 
-    def slot_dtype(self, weight: tf.Variable) -> str:
-        """In float16 a second moment would underflow."""
-        return (
-            "bfloat16" if self.state_dtype == "bfloat16" else checks.real_dtype(weight.dtype).name
-        )
+    def slot_dtype(self, rule: Rule, weight: tf.Variable) -> str:
+        """In float16 a second moment would underflow. Factors are too small to be worth it."""
+        narrows = self.state_dtype == "bfloat16" and not rule.is_factored
+        return "bfloat16" if narrows else str(checks.real_dtype(weight.dtype).name)
 
     def has_master(self, weight: tf.Variable) -> bool:
         return self.master_weights and bool(weight.dtype == tf.bfloat16)

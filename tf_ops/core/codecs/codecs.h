@@ -1,5 +1,7 @@
 // How a value is stored. A codec loads and stores it through an engine's cursor, which has:
 //   index                     its first element's
+//   From(origin)              the same, for a stream that starts at that element
+//   Gather<Real>(at)          a Bundle of `at(i)` for each offset from index
 //   Read(from)                a Bundle of those elements, widened
 //   Write(x, to)              rounds to the nearest
 //   WriteBits(x, to, narrow)  keeps the low half of `narrow(x's bits, their offsets from index)`
@@ -30,15 +32,10 @@ FUSEDOPT_INLINE To BitCast(From from) {
 template <typename T>
 struct Plain {
   using Element = T;
-  static constexpr int kStreams = 1, kLeastBytes = sizeof(T);
+  static constexpr int kLeastBytes = sizeof(T);
 
   FUSEDOPT_INLINE explicit Plain(DType = {}) {}
 
-  // From a widened element of each stream.
-  template <typename Lanes>
-  static FUSEDOPT_INLINE Lanes Decode(const Lanes* streams) {
-    return streams[0];
-  }
   template <typename At>
   FUSEDOPT_INLINE auto Load(At at, const void* data, const void* = nullptr) const {
     return at.Read(static_cast<const T*>(data));
@@ -53,15 +50,14 @@ struct Plain {
 // A float32 master weight is kept as its nearest bfloat16, ties away from zero, and its own low 16
 // bits. Those, as a signed remainder, are then what the rounding took away.
 struct Master : Plain<Bfloat16> {
-  static constexpr int kStreams = 2;
   using Plain::Plain;
 
   // The weight may have been assigned since the remainder was made, which must not carry a zero or
   // an infinity over into NaN.
   template <typename Floats>
-  static FUSEDOPT_INLINE Floats Decode(const Floats* streams) {
+  static FUSEDOPT_INLINE Floats Join(Floats high, Floats low) {
     using Words = typename WordsOf<Floats>::Type;
-    const Words weight = BitCast<Words>(streams[0]), remainder = BitCast<Words>(streams[1]) >> 16;
+    const Words weight = BitCast<Words>(high), remainder = BitCast<Words>(low) >> 16;
     const auto is_normal = (weight & 0x7f800000u) - 0x800000u < 0x7f000000u;
     return BitCast<Floats, Words>(is_normal ? weight + (remainder ^ 0x8000u) - 0x8000u : weight);
   }
@@ -73,10 +69,7 @@ struct Master : Plain<Bfloat16> {
   template <typename At>
   FUSEDOPT_INLINE auto Load(At at, const void* data, const void* extra) const {
     const auto high = Plain::Load(at, data), low = Plain::Load(at, extra);
-    return high.Of([&](int k) {
-      const std::decay_t<decltype(high.of[k])> both[] = {high.of[k], low.of[k]};
-      return Decode(both);
-    });
+    return high.Of([&](int k) { return Join(high.of[k], low.of[k]); });
   }
   template <typename At, typename Lanes, typename Rounding>
   FUSEDOPT_INLINE void Store(At at, const Lanes& x, Rounding, void* data, void* extra) const {
@@ -129,15 +122,6 @@ auto WithCodecs(Format format, Use use) {
     if (is(kBfloat16, kFloat32, true)) return use(Master(), Plain<float>());
   }
   return use(AnyCodec(), AnyCodec());
-}
-
-// The same for the weights alone, and never with AnyCodec.
-template <typename Use>
-auto WithWeightCodec(Format format, Use use) {
-  if (format.weight == DType::kFloat64) return use(Plain<double>());
-  if (format.weight == DType::kFloat32) return use(Plain<float>());
-  if (format.weight == DType::kFloat16) return use(Plain<Float16>());
-  return format.has_master ? use(Master()) : use(Plain<Bfloat16>());
 }
 
 }  // namespace fusedopt

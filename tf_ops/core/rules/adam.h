@@ -11,14 +11,14 @@ template <typename Real>
 struct Rule {
   static constexpr Descriptor kDescriptor = {
       "adam",
-      {{"momentum"}, {"velocity"}, {"velocity_hat", /*needed_by=*/"amsgrad"}},
+      {{"momentum"}, {"velocity", Slot::kSquares}, {"velocity_hat", Slot::kPrecise, "amsgrad"}},
       {{"beta1_power", kBelowOne, Hyperparameter::kInsteadOfStep},
        {"beta2_power", kBelowOne, Hyperparameter::kInsteadOfStep},
        {"beta1", kBelowOne},
        {"beta2", kBelowOne},
        {"epsilon", kNonNegative}},
       {{"use_nesterov"}, {"epsilon_mode", {"keras", "torch"}}, {"amsgrad"}},
-      kNeedsStep};
+      kNeedsStep | kWidelyUsed};
 
   Real mix1, mix2, rate, epsilon;
   bool nesterov, amsgrad;

@@ -7,6 +7,15 @@ RULES = [
     "lars_gradient",
     "sgd",
     "rmsprop",
+    "adagrad",
+    "adadelta",
+    "adamax",
+    "nadam",
+    "ftrl",
+    "lion",
+    "lamb",
+    "adafactor",
+    "rowwise_adagrad",
 ]
 
 # For the files that include core/catalog.h.

@@ -8,7 +8,7 @@ namespace fusedopt::descent {
 
 template <typename Real>
 struct Rule {
-  static constexpr Descriptor kDescriptor = {"descent"};
+  static constexpr Descriptor kDescriptor = {"descent", {}, {}, {}, kRestsAtZero};
 
   Real rate;
 

@@ -17,7 +17,7 @@ struct Rule {
        {"epsilon", kNonNegative},
        {"adapt", kOnOrOff}},
       {{"nesterov"}, {"clip_trust"}, {"variant", {"paper", "optax", "timm"}}},
-      kNeedsNorms};
+      kMeasuresTerms | kWidelyUsed};
 
   Real decay_in_norm, momentum, rate_before_momentum, rate_after_momentum;
   bool nesterov, is_measured;

@@ -14,7 +14,7 @@ struct Rule {
       {{"output"}},
       {{"trust_coefficient", kNonNegative}, {"epsilon", kNonNegative}},
       {},
-      kNeedsNorms | kStateless};
+      kMeasuresTerms | kStateless};
   static constexpr bool is_measured = true;
 
   Real ratio;

@@ -10,7 +10,9 @@ template <typename Real>
 struct Rule {
   static constexpr Descriptor kDescriptor = {
       "rmsprop",
-      {{"velocity"}, {"momentum", /*needed_by=*/"momentum"}, {"average_gradient", "centered"}},
+      {{"velocity", Slot::kSquares},
+       {"momentum", Slot::kSigned, /*needed_by=*/"momentum"},
+       {"average_gradient", Slot::kPrecise, "centered"}},
       {{"rho", kUpToOne}, {"momentum", kUpToOne}, {"epsilon", kNonNegative}},
       {{"centered"}}};
 

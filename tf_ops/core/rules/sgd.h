@@ -9,7 +9,11 @@ namespace fusedopt::sgd {
 template <typename Real>
 struct Rule {
   static constexpr Descriptor kDescriptor = {
-      "sgd", {{"momentum", /*needed_by=*/"momentum"}}, {{"momentum", kUpToOne}}, {{"nesterov"}}};
+      "sgd",
+      {{"momentum", Slot::kSigned, /*needed_by=*/"momentum"}},
+      {{"momentum", kUpToOne}},
+      {{"nesterov"}},
+      kRestsAtZero | kWidelyUsed};
 
   Real rate, momentum;
   bool nesterov;

@@ -4,17 +4,15 @@
 //   kDescriptor
 //   For(shared, hyperparameters..., options...)  makes the coefficients, working in double
 //   Change(grad, weight, slots...)               moves the slots, and returns what the weight loses
-// With kNeedsNorms it also has:
-//   is_measured                                  whether this tensor needs them
-//   Measure(grad, weight, terms)                 gives the two values whose norms are taken
 // The lists follow the descriptor. formula.h does all that rules share, such as weight decay.
+// Traits, below, add to this.
 #ifndef FUSEDOPT_TF_OPS_CORE_STEP_DESCRIPTOR_H_
 #define FUSEDOPT_TF_OPS_CORE_STEP_DESCRIPTOR_H_
 
 #include <limits>
 
 #include "tf_ops/core/arithmetic.h"
-#include "tf_ops/core/buffer.h"
+#include "tf_ops/core/span.h"
 
 namespace fusedopt {
 
@@ -35,11 +33,14 @@ inline constexpr double kLargest = std::numeric_limits<double>::max();
 inline constexpr Range kNonNegative = {0, kLargest, "finite and at least 0"};
 inline constexpr Range kBelowOne = {0, 1 - 0x1p-53, "in [0, 1)"};
 inline constexpr Range kUpToOne = {0, 1, "in [0, 1]"};
+inline constexpr Range kNegativePower = {-64, 0, "in [-64, 0]"};
 inline constexpr Range kOnOrOff = {0, 1, "in [0, 1]", Range::kSwitch};
 
-// State of the weight's shape, under its name in Keras.
+// A tensor's state, under its name in Keras.
 struct Slot {
   const char* name = nullptr;
+  // The first three have the weight's shape. The last two are factors: see matrices.h.
+  enum Kind { kSigned, kSquares, kPrecise, kPerRow, kPerColumn } kind = kSigned;
   // If it is optional, the hyperparameter or option that must be 0 without it. It then reads as 0.
   const char* needed_by = nullptr;
 };
@@ -109,8 +110,24 @@ constexpr int CountOf(const Named (&entries)[kSize]) {
   return count;
 }
 
-// A stateless rule only reads its weights, which are tensors, and its one slot is the op's output.
-enum { kNeedsStep = 1, kNeedsNorms = 2, kStateless = 4 };
+enum Trait {
+  kNeedsStep = 1,
+  // It has `is_measured`, which says whether this tensor needs norms, and
+  // `Measure(grad, weight, terms)`, which gives the two values whose norms are taken.
+  kMeasuresTerms = 2,
+  // Change gives only a direction, which the member `rate` then scales. The norms are those of the
+  // decayed weight and of that direction.
+  kMeasuresChange = 4,
+  kNeedsNorms = kMeasuresTerms | kMeasuresChange,
+  // Change is given the decayed weight, and returns the new one.
+  kSetsWeight = 8,
+  // Without decay or an optional slot, a gradient of zero changes nothing.
+  kRestsAtZero = 16,
+  // It only reads its weights, which are tensors, and its one slot is the op's output.
+  kStateless = 32,
+  // The common 16-bit formats get loops of their own, which are faster but double its build time.
+  kWidelyUsed = 64,
+};
 
 // Unused entries have null names.
 struct Descriptor {
@@ -121,6 +138,8 @@ struct Descriptor {
   int traits = 0;
 
   constexpr bool Is(int trait) const { return traits & trait; }
+  constexpr bool IsFactored() const { return slots[0].kind == Slot::kPerRow; }
+  constexpr bool HasColumns() const { return slots[1].kind == Slot::kPerColumn; }
 
   constexpr const Hyperparameter& HyperparameterAt(int k) const {
     constexpr int kOwn = kFirstOwnHyperparameter;
@@ -137,6 +156,7 @@ struct Shared {
   double lr;
   double l2;                 // So much of the weight is in the gradient that Change is given.
   double norms[kNormCount];  // 0 until they are measured.
+  double size;               // The tensor's elements, which are known with the norms.
 };
 
 // In the order of rules/catalog.bzl.

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "tf_ops/core/codecs/codecs.h"
+#include "tf_ops/core/step/matrices.h"
 #include "tf_ops/core/step/scalar_inputs.h"
 #include "tf_ops/core/step/tiling.h"
 
@@ -14,8 +15,12 @@ namespace fusedopt {
 
 template <template <typename> class Rule, typename Real>
 struct Formula {
-  static constexpr bool kHasNorms = Rule<Real>::kDescriptor.Is(kNeedsNorms);
-  static constexpr bool kHasState = !Rule<Real>::kDescriptor.Is(kStateless);
+  template <int kTrait>
+  static constexpr bool kIs = Rule<Real>::kDescriptor.Is(kTrait);
+  static constexpr bool kHasNorms = kIs<kNeedsNorms>, kHasState = !kIs<kStateless>;
+  static constexpr bool kIsFactored = Rule<Real>::kDescriptor.IsFactored();
+  static constexpr bool kHasColumns = Rule<Real>::kDescriptor.HasColumns();
+  using Factors = FactorReader<Real, kHasColumns>;
 
   Rule<Real> rule;
   // The product of the first two could be too small for a float32.
@@ -27,10 +32,12 @@ struct Formula {
     const double* h = s.hyperparameters;
     const bool bounded = h[kClipValue] <= std::numeric_limits<Real>::max();
     const bool decoupled = s.options[kDecoupledWeightDecay];
+    const double decay = decoupled ? h[kLr] * h[kWeightDecay] : 0;
     const Shared shared = {static_cast<uint64_t>(h[kStep]),
                            h[kLr],
                            decoupled ? 0 : h[kWeightDecay],
-                           {s.norms[0], s.norms[1]}};
+                           {s.norms[0] * (kIs<kMeasuresChange> ? Abs(1 - decay) : 1), s.norms[1]},
+                           static_cast<double>(s.size)};
     Formula f;
     f.rule = RuleFor(shared, s, UpTo<CountOf(Rule<Real>::kDescriptor.hyperparameters)>(),
                      UpTo<CountOf(Rule<Real>::kDescriptor.options)>());
@@ -42,7 +49,7 @@ struct Formula {
     if (s.options[kMaximize]) f.unscale = -f.unscale;
     f.clip_value = bounded ? Narrow<Real>(h[kClipValue]) : std::numeric_limits<Real>::infinity();
     f.l2 = Narrow<Real>(shared.l2);
-    f.decay = Narrow<Real>(decoupled ? h[kLr] * h[kWeightDecay] : 0);
+    f.decay = Narrow<Real>(decay);
     f.average_mix = 1 - h[kEmaMomentum];
     f.clips = bounded || h[kClipFactor] != 1;
     f.dithers = h[kSeed] >= 0;
@@ -50,31 +57,68 @@ struct Formula {
     return f;
   }
 
-  // Calls `reduce(streams, terms)`, where `terms(in, out)` makes the rule's terms from a widened
-  // element of each stream.
-  template <typename Weights, typename Reduce>
-  FUSEDOPT_INLINE void Measure(const Tile& tile, Reduce reduce) const {
-    using T = typename Weights::Element;
-    const T* streams[1 + Weights::kStreams] = {static_cast<const T*>(tile.grad) +
-                                               (tile.begin - tile.grad_origin)};
-    for (int k = 0; k < Weights::kStreams; ++k) {
-      streams[1 + k] = static_cast<const T*>(k ? tile.remainder : tile.weight) + tile.begin;
-    }
-    reduce(streams, [f = *this](const auto* in, auto* out) {
-      f.rule.Measure(f.Gradient(in[0]), Weights::Decode(in + 1), out);
-    });
+  FUSEDOPT_INLINE bool IsMeasured() const {
+    if constexpr (kIs<kMeasuresTerms>) return rule.is_measured;
+    return kHasNorms;
   }
 
-  // The first two are codecs, and the last two cursors.
+  // Gives the values whose norms the rule takes, and writes nothing. Here and below, `weights` and
+  // `slots` are codecs, and `at` is a cursor.
+  template <typename Weights, typename Slots, typename At, typename Lanes>
+  FUSEDOPT_INLINE void Measure(Weights weights, Slots slots, const Tile& tile, Factors& factors,
+                               At at, Lanes* terms) const {
+    const Lanes grad = Gradient(weights.Load(at.From(tile.grad_origin), tile.grad));
+    const Lanes weight = weights.Load(at, tile.weight, tile.remainder);
+    if constexpr (kIs<kMeasuresTerms>) {
+      rule.Measure(grad, weight, terms);
+    } else {
+      Lanes state[kMaxSlots];
+      terms[0] = weight;
+      terms[1] = Change(grad, weight, slots, tile, factors, at, state, Streams());
+    }
+  }
+
   template <typename Weights, typename Slots, typename At>
-  FUSEDOPT_INLINE void Update(Weights weights, Slots slots, const Tile& tile, At at,
-                              At grad_at) const {
-    Update(weights, slots, tile, at, grad_at, UpTo<CountOf(Rule<Real>::kDescriptor.slots)>());
+  FUSEDOPT_INLINE void Update(Weights weights, Slots slots, const Tile& tile, Factors& factors,
+                              At at) const {
+    Update(weights, slots, tile, factors, at, Streams());
+  }
+
+  // What a factored rule takes the squares of.
+  template <typename Weights, typename At>
+  FUSEDOPT_INLINE auto GradientIn(Weights weights, const Tile& row, At at) const {
+    using Lanes = decltype(weights.Load(at, nullptr));
+    const Lanes grad =
+        Gradient(row.grad ? weights.Load(at.From(row.grad_origin), row.grad) : Lanes{});
+    return l2 != 0 ? grad + l2 * weights.Load(at, row.weight, row.remainder) : grad;
+  }
+
+  // Moves a row's slot, and returns it.
+  FUSEDOPT_INLINE Real MoveRow(const Tile& row, double squares) const {
+    Real& slot = static_cast<Real*>(row.slots[0])[Quotient(row.begin, row.matrices.width)];
+    return slot = rule.Accumulate(slot, static_cast<Real>(squares / row.matrices.width));
+  }
+
+  // Moves a column's slot and makes its factor, once every chunk has been summed.
+  FUSEDOPT_INLINE void MoveColumn(const Margins& margins, int64_t matrix, int64_t column) const {
+    const auto [height, width, scratch] = margins.whole.matrices;
+    const double* sums = margins.SumsOf(matrix * margins.ChunksInMatrix());
+    double squares = 0, rows = 0;
+    FUSEDOPT_ROLLED for (int64_t top = 0; top < height; top += kChunkHeight, sums += width + 1) {
+      squares += sums[column];
+      rows += sums[width];
+    }
+    Real& slot = static_cast<Real*>(margins.whole.slots[1])[matrix * width + column];
+    slot = rule.Accumulate(slot, static_cast<Real>(squares / height));
+    reinterpret_cast<Real*>(scratch)[matrix * width + column] =
+        Finite(Sqrt(static_cast<Real>(rows / height)) * Finite(rule.Factor(slot)));
   }
 
  private:
   template <int kCount>
   using UpTo = std::make_integer_sequence<int, kCount>;
+  // The slots that have the weight's shape.
+  using Streams = UpTo<kIsFactored ? 0 : CountOf(Rule<Real>::kDescriptor.slots)>;
   template <int k>
   static constexpr bool kIsRequired = Rule<Real>::kDescriptor.slots[k].needed_by == nullptr;
 
@@ -92,17 +136,44 @@ struct Formula {
     return clips ? Clamp(grad * clip_factor, clip_value) : grad;
   }
 
+  // An infinite factor goes with a gradient of zero, and would make it NaN.
+  template <typename Lanes>
+  static FUSEDOPT_INLINE Lanes Finite(const Lanes& factor) {
+    return Clamp(factor, std::numeric_limits<Real>::max());
+  }
+
+  // The rule's, which leaves the new slots in `state`.
+  template <typename Lanes, typename Slots, typename At, int... k>
+  FUSEDOPT_INLINE Lanes Change(Lanes grad, const Lanes& weight, [[maybe_unused]] Slots slots,
+                               const Tile& tile, Factors& factors, [[maybe_unused]] At at,
+                               Lanes* state, std::integer_sequence<int, k...>) const {
+    ((state[k] =
+          kHasState && (kIsRequired<k> || tile.slots[k]) ? slots.Load(at, tile.slots[k]) : Lanes{}),
+     ...);
+    grad = WithDecay(grad, l2, weight);
+    if constexpr (kIsFactored) {
+      if (tile.matrices.width) {
+        grad =
+            grad * Finite(factors.Read(tile, at, [&](Real x) { return Finite(rule.Factor(x)); }));
+      } else {
+        state[0] = rule.Accumulate(at.Read(static_cast<const Real*>(tile.slots[0])), grad * grad);
+        grad = grad * Finite(rule.Factor(state[0]));
+      }
+    }
+    return rule.Change(grad, kIs<kSetsWeight> ? WithDecay(weight, -decay, weight) : weight,
+                       state[k]...);
+  }
+
   template <typename Weights, typename Slots, typename At, int... k>
-  FUSEDOPT_INLINE void Update(Weights weights, Slots slots, const Tile& tile, At at, At grad_at,
-                              std::integer_sequence<int, k...>) const {
+  FUSEDOPT_INLINE void Update(Weights weights, Slots slots, const Tile& tile, Factors& factors,
+                              At at, std::integer_sequence<int, k...> streams) const {
     using Lanes = decltype(weights.Load(at, nullptr));
-    const Lanes grad = weights.Load(grad_at, tile.grad);
-    Lanes weight = weights.Load(at, tile.weight, tile.remainder);
-    [[maybe_unused]] Lanes state[kMaxSlots] = {(kHasState && (kIsRequired<k> || tile.slots[k])
-                                                    ? slots.Load(at, tile.slots[k])
-                                                    : Lanes{})...};
-    const Lanes change = rule.Change(WithDecay(Gradient(grad), l2, weight), weight, state[k]...);
-    weight = weight - WithDecay(change, decay, weight);
+    const Lanes grad = Gradient(weights.Load(at.From(tile.grad_origin), tile.grad));
+    Lanes weight = weights.Load(at, tile.weight, tile.remainder), state[kMaxSlots];
+    Lanes change = Change(grad, weight, slots, tile, factors, at, state, streams);
+    if constexpr (kIs<kMeasuresChange>) change = rule.rate * change;
+    weight = kIs<kSetsWeight> ? change : weight - WithDecay(change, decay, weight);
+    if (kIsFactored && !tile.matrices.width) at.Write(state[0], static_cast<Real*>(tile.slots[0]));
     if (Real* const average = static_cast<Real*>(tile.average); kHasState && average) {
       at.Write(Blend(at.Read(average), average_mix, weight), average);
     }

@@ -8,6 +8,7 @@
 #include "tf_ops/core/arithmetic.h"
 #include "tf_ops/core/formats.h"
 #include "tf_ops/core/step/descriptor.h"
+#include "tf_ops/core/step/tiling.h"
 
 namespace fusedopt {
 
@@ -38,6 +39,12 @@ struct Scalars {
   double hyperparameters[kMaxHyperparameters];
   int options[kMaxOptions];
   double norms[kNormCount];
+  int64_t size;
+
+  FUSEDOPT_INLINE void SetNorms(const SquareSums& sums, int64_t elements) {
+    for (int k = 0; k < kNormCount; ++k) norms[k] = Sqrt(sums.of[k]);
+    size = elements;
+  }
 };
 
 struct ScalarInputs {

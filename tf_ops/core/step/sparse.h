@@ -5,7 +5,8 @@
 #include <cstdint>
 
 #include "tf_ops/core/arithmetic.h"
-#include "tf_ops/core/buffer.h"
+#include "tf_ops/core/formats.h"
+#include "tf_ops/core/step/tiling.h"
 
 namespace fusedopt {
 
@@ -32,6 +33,11 @@ struct Rows {
   int64_t width;  // In elements. It is 0 for a dense gradient.
 
   FUSEDOPT_INLINE bool IsFirst(int64_t i) const { return i == 0 || indices[i] != indices[i - 1]; }
+
+  // Whether it updates a row of a variable of so many elements.
+  FUSEDOPT_INLINE bool Counts(int64_t i, int64_t elements) const {
+    return IsFirst(i) && static_cast<uint64_t>(indices[i]) < uint64_t(Quotient(elements, width));
+  }
 
   // The first of positions [low, high) whose index is at least `row`, or `high`.
   FUSEDOPT_INLINE int64_t Find(int64_t row, int64_t low, int64_t high) const {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "tf_ops/core/buffer.h"
 #include "tf_ops/core/positions.h"
 #include "tf_ops/core/step/scalar_inputs.h"
 #include "tf_ops/core/step/sparse.h"
@@ -74,6 +75,9 @@ struct Step {
     if (!average.empty()) tile.average = average[i].data;
     for (int k = 0; k < kMaxSlots; ++k) {
       if (!slots[k].empty()) tile.slots[k] = slots[k][i].data;
+    }
+    if (const Span<int64_t> shape = var[i].shape; shape.size > 1 && tile.end > 0) {
+      if (descriptor().IsFactored()) tile.matrices = {shape.end()[-2], shape.end()[-1]};
     }
     return tile;
   }

@@ -25,6 +25,17 @@ FUSEDOPT_INLINE int64_t TileCount(int64_t elements, int64_t tile_size) {
   return (elements + tile_size - 1) / tile_size;
 }
 
+// For numbers that are not negative. Dividing in 32 bits is several times as fast.
+FUSEDOPT_INLINE int64_t Quotient(int64_t a, int64_t b) {
+  return (a | b) >> 32 ? a / b : static_cast<uint32_t>(a) / static_cast<uint32_t>(b);
+}
+
+// A tensor's last two axes: see matrices.h. The width is 0 unless its rule takes it by factors.
+struct Matrices {
+  int64_t height, width;
+  double* scratch;
+};
+
 // Elements [begin, end) of one tensor. The pointers are to its element 0, but `grad` is to
 // element `grad_origin`. Absent ones are null.
 struct Tile {
@@ -36,6 +47,7 @@ struct Tile {
   int64_t begin;
   int64_t end;
   int64_t grad_origin;
+  Matrices matrices;
 
   FUSEDOPT_INLINE Tile Piece(int64_t index, int64_t size) const {
     Tile piece = *this;

@@ -18,8 +18,16 @@ Fault CheckFormat(Format format) {
               " slots.");
 }
 
+// Whether a factor has its weight's shape, without the axis along which it was averaged.
+bool FitsAsFactor(Span<int64_t> shape, Span<int64_t> weight, Slot::Kind kind) {
+  std::vector<int64_t> wanted(weight.begin(), weight.end());
+  if (weight.size > 1) wanted.erase(wanted.end() - (kind == Slot::kPerRow ? 1 : 2));
+  return (weight.size > 1 || kind == Slot::kPerRow) &&
+         std::equal(shape.begin(), shape.end(), wanted.begin(), wanted.end());
+}
+
 Fault CheckList(const Step& step, const char* name, const Span<Buffer>& list, DType dtype,
-                const char* dtype_attr) {
+                const char* dtype_attr, Slot::Kind kind = Slot::kSigned) {
   const char* const var = step.ListName(0);
   if (list.size != step.var.size) {
     return Text(name, " has ", list.size, " tensors, but ", var, " has ", step.var.size, ".");
@@ -33,9 +41,14 @@ Fault CheckList(const Step& step, const char* name, const Span<Buffer>& list, DT
     const Span<int64_t> shape = list[i].shape, wanted = step.var[i].shape;
     // CheckIndices sees to a sparse gradient's number of rows.
     const int skip = &list == &step.grad && step.IsSparse(i) && !shape.empty() && !wanted.empty();
-    if (!std::equal(shape.begin() + skip, shape.end(), wanted.begin() + skip, wanted.end())) {
+    if (kind >= Slot::kPerRow
+            ? !FitsAsFactor(shape, wanted, kind)
+            : !std::equal(shape.begin() + skip, shape.end(), wanted.begin() + skip, wanted.end())) {
       return Text(name, "[", at, "] has shape ", shape, ", but ", var, "[", at, "] has shape ",
-                  wanted, ".");
+                  wanted,
+                  kind == Slot::kPerRow      ? ". It needs one value for each row."
+                  : kind == Slot::kPerColumn ? ". It needs one value for each column of a matrix."
+                                             : ".");
     }
   }
   return {};
@@ -89,9 +102,15 @@ Fault CheckTensors(const Step& step) {
     const int slot = step.SlotNeededBy(rule.OptionAt(k).name);
     if (slot >= 0) is_needed[slot] = step.options[k];
   }
+  if (rule.IsFactored() && step.format.slot != RealDType(dtype)) {
+    return Text("Tslot is ", step.format.slot, ", but this rule takes ", RealDType(dtype), ".");
+  }
+  for (const Buffer& var : step.var) is_needed[1] |= rule.HasColumns() && var.shape.size > 1;
   for (int k = 0; k < CountOf(rule.slots); ++k) {
-    if (rule.slots[k].needed_by && !is_needed[k] && step.slots[k].empty()) continue;
-    if (Fault f = CheckList(step, step.ListName(1 + k), step.slots[k], step.format.slot, "Tslot"))
+    const auto [name, kind, needed_by] = rule.slots[k];
+    if ((needed_by || kind == Slot::kPerColumn) && !is_needed[k] && step.slots[k].empty()) continue;
+    if (Fault f =
+            CheckList(step, step.ListName(1 + k), step.slots[k], step.format.slot, "Tslot", kind))
       return f;
   }
   if (step.options[kLazy] && rule.Is(kNeedsNorms)) return "a rule that takes norms cannot be lazy.";

@@ -22,8 +22,10 @@ constexpr size_t kStackBytes = 128 << 10;  // Each thread copies the kernel's ar
 
 enum class State { kAtShuffle, kAtBarrier, kDone };
 
+using Place = void* [5];
+
 struct Thread {
-  ucontext_t context;
+  Place place;
   std::unique_ptr<char[]> stack;
   State state;
   double value;  // What it brings to a shuffle or barrier, and then what it takes away.
@@ -31,7 +33,7 @@ struct Thread {
 };
 
 thread_local Thread threads[kMaxThreads];
-thread_local ucontext_t scheduler;
+thread_local Place scheduler;
 thread_local const std::function<void()>* kernel;
 
 void Require(bool holds, const char* text) {
@@ -40,12 +42,22 @@ void Require(bool holds, const char* text) {
   std::abort();
 }
 
+// swapcontext would make a system call each time, which takes most of a launch.
+__attribute__((noinline, no_sanitize("address"))) void Enter(Place place) {
+  __builtin_longjmp(place, 1);
+}
+
+template <typename Leave>
+__attribute__((noinline, no_sanitize("address"))) void Pause(Place place, Leave leave) {
+  if (!__builtin_setjmp(place)) leave();
+}
+
 double Wait(State state, double value = 0, unsigned delta = 0) {
   Thread& self = threads[threadIdx.x];
   self.state = state;
   self.value = value;
   self.delta = delta;
-  swapcontext(&self.context, &scheduler);
+  Pause(self.place, [] { Enter(scheduler); });
   return self.value;
 }
 
@@ -59,14 +71,14 @@ void RunKernels() {
 
 void Resume(unsigned index) {
   Thread& thread = threads[index];
-  if (!thread.stack) {
-    thread.stack.reset(new char[kStackBytes]);
-    getcontext(&thread.context);
-    thread.context.uc_stack = {thread.stack.get(), 0, kStackBytes};
-    makecontext(&thread.context, RunKernels, 0);
-  }
   threadIdx.x = index;
-  swapcontext(&scheduler, &thread.context);
+  if (thread.stack) return Pause(scheduler, [&] { Enter(thread.place); });
+  thread.stack.reset(new char[kStackBytes]);
+  static thread_local ucontext_t start;
+  getcontext(&start);
+  start.uc_stack = {thread.stack.get(), 0, kStackBytes};
+  makecontext(&start, RunKernels, 0);
+  Pause(scheduler, [] { setcontext(&start); });
 }
 
 unsigned CountIn(State state, unsigned first, unsigned count) {

@@ -1,0 +1,149 @@
+"""What `fuse` and `unfuse` need of an optimizer or a model, which neither Keras makes public."""
+
+import gc
+import sys
+from collections.abc import Callable, Collection
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from fusedopt.ops.checks import Variable
+from fusedopt.optimizers.base import RuleOptimizer
+from fusedopt.optimizers.loss_scale import held_by
+
+# Attributes that hold variables, but no state of their own.
+_NOT_STATE = {"_variables", "_trainable_variables", "_learning_rate", "_current_learning_rate"}
+
+
+def library_of(cls: type) -> Any:
+    """Returns the Keras that a class derives from, or None."""
+    names = (base.__module__.partition(".")[0] for base in cls.__mro__)
+    return next((sys.modules[name] for name in names if name in ("keras", "tf_keras")), None)
+
+
+def is_optimizer(value: Any) -> bool:
+    library = library_of(type(value))
+    held = getattr(value, "inner_optimizer", value)
+    return library is not None and isinstance(held, library.optimizers.Optimizer)
+
+
+def count_of(optimizer: Any) -> int:
+    return int(optimizer._iterations.numpy())
+
+
+def rate_of(optimizer: Any) -> Any:
+    rate = optimizer._learning_rate
+    return float(rate.numpy()) if isinstance(rate, Variable) else rate
+
+
+def _is_built(optimizer: Any) -> bool:
+    return bool(getattr(optimizer, "built", False) or getattr(optimizer, "_built", False))
+
+
+def build_if_restored(optimizer: Any, known: list[Variable] | None) -> None:
+    """Before the build, a restored optimizer has its count, and its slots are still to come."""
+    if any(count_of(x) and not _is_built(x) for x in held_by(optimizer)):
+        if not known:
+            raise ValueError(
+                "The optimizer has counted steps but is not built, so saved state may be waiting "
+                "for it. First call `optimizer.build(model.trainable_variables)`."
+            )
+        is_keras3 = isinstance(optimizer, keras.optimizers.Optimizer)
+        (optimizer if is_keras3 else held_by(optimizer)[0]).build(known)
+
+
+def built_on(optimizer: Any, known: list[Variable] | None) -> list[Variable] | None:
+    if not _is_built(optimizer):
+        return None
+    if isinstance(optimizer, RuleOptimizer):
+        return list(optimizer._fused.weights)
+    if isinstance(optimizer, keras.optimizers.Optimizer):
+        return list(optimizer._trainable_variables)
+    found = _with_keys(optimizer, list(optimizer._index_dict), known)
+    if len(found) < len(optimizer._index_dict):
+        raise ValueError("Some variables that the optimizer was built on no longer exist.")
+    return found
+
+
+def exclusions_of(optimizer: Any, known: list[Variable] | None) -> tuple[list[Variable], list[str]]:
+    """Returns a stock optimizer's `var_list` and `var_names` of `exclude_from_weight_decay`."""
+    keys = list(getattr(optimizer, "_exclude_from_weight_decay", []))
+    listed = [x for x in known or [] if optimizer._var_key(x) in keys]
+    if pattern := getattr(optimizer, "_exclude_from_weight_decay_pattern", None):
+        patterns = [pattern.pattern]
+    else:
+        patterns = list(getattr(optimizer, "_exclude_from_weight_decay_names", []))
+    return listed if _is_built(optimizer) else _with_keys(optimizer, keys, known), patterns
+
+
+def _with_keys(
+    optimizer: Any, keys: Collection[str], known: list[Variable] | None
+) -> list[Variable]:
+    """Stock optimizers remember some variables only by a key. Without a model, we search memory."""
+    found = {optimizer._var_key(x): x for x in known or []}
+    if missing := set(keys) - found.keys():
+        alive = [x for x in gc.get_objects() if issubclass(type(x), Variable)]
+        # A wrapper has the key of the variable inside it, and is the one that a model lists.
+        for variable in sorted(alive, key=_depth):
+            held = vars(variable).get("_value", variable)
+            if getattr(held, "_unique_id", None) in missing:
+                found[optimizer._var_key(variable)] = variable
+    return [found[key] for key in keys if key in found]
+
+
+def _depth(variable: Any) -> int:
+    is_wrapper = isinstance(variable, keras.Variable) or "_variable" in vars(variable)
+    return 2 * is_wrapper + isinstance(variable, tf.distribute.DistributedValues)
+
+
+def paired_state(old: Any, new: Any) -> list[tuple[Variable, Variable]]:
+    pairs = []
+    for name in (vars(old).keys() & vars(new).keys()) - _NOT_STATE:
+        if isinstance(new, RuleOptimizer) and new._is_setting(name):
+            continue
+        both = [x if isinstance(x, list) else [x] for x in (vars(old)[name], vars(new)[name])]
+        for source, target in zip(*both, strict=False):
+            if isinstance(source, Variable) and isinstance(target, Variable):
+                pairs.append((source, target))
+    return [(source, target) for source, target in pairs if source is not target]
+
+
+def resume(old: Any, new: Any) -> None:
+    """tf-keras's Nadam also counts steps in Python, and no file holds its product."""
+    if hasattr(new, "_u_product_counter"):
+        new._u_product_counter = count_of(new) + 1
+        if isinstance(old, RuleOptimizer):
+            new._u_product.assign(old._product())  # type: ignore[attr-defined]
+
+
+def converted_map(multi: Any, convert: Callable[[Any], Any]) -> Any:
+    """Returns a MultiOptimizer's map, with each optimizer converted."""
+    mapping = multi._optimizer_map
+    if type(mapping) is not keras.optimizers.OptimizerMap:
+        return lambda variable: convert(mapping(variable))
+    converted = {pattern: convert(optimizer) for pattern, optimizer in mapping.items()}
+    return keras.optimizers.OptimizerMap(convert(mapping.default_optimizer), converted)
+
+
+def rewrapped(old: Any, inner: Any) -> Any:
+    """Returns tf-keras's loss scaling wrapper, as `old` has it, around another optimizer."""
+    if inner is old.inner_optimizer:
+        return old
+    new = type(old)(inner, old.dynamic, old.initial_scale, old.dynamic_growth_steps)
+    for name in ("_current_loss_scale", "_num_good_steps") if old.dynamic else ():
+        getattr(new._loss_scale, name).assign(getattr(old._loss_scale, name))
+    return new
+
+
+def replace_optimizer(model: Any, optimizer: Any) -> None:
+    """`compile` would make the metrics anew. The config is what `model.save` writes."""
+    config = model._compile_config.config
+    # `compile` adds its own loss scaling again when the model is loaded.
+    was_added = not hasattr(config["optimizer"], "inner_optimizer")
+    config["optimizer"] = (
+        getattr(optimizer, "inner_optimizer", optimizer) if was_added else optimizer
+    )
+    model.optimizer = optimizer
+    if model.train_function is not None:
+        model.make_train_function(force=True)

@@ -1,0 +1,168 @@
+"""Converts one optimizer that holds no others."""
+
+import dataclasses
+import importlib
+import inspect
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from fusedopt import optimizers
+from fusedopt._warnings import warn
+from fusedopt.adapters import stock
+from fusedopt.ops import checks
+from fusedopt.ops.checks import Variable
+from fusedopt.optimizers import settings
+from fusedopt.optimizers.base import RuleOptimizer
+from fusedopt.optimizers.selections import Selection
+from fusedopt.step import distribution
+
+_EXCLUDE = "exclude_from_weight_decay"
+# These say only how state is stored, or what is noted of a step.
+_DISPENSABLE = ("state_dtype", "seed", "statistics")
+
+
+def ours(library: Any) -> types.ModuleType:
+    """Returns the module of our classes for that Keras."""
+    return optimizers if library is keras else importlib.import_module("fusedopt.tf_keras")
+
+
+def convert(old: Any, fused: bool, arguments: dict[str, Any], known: list[Variable] | None) -> Any:
+    """`known` are the model's variables, if there is one."""
+    is_ours = isinstance(old, RuleOptimizer)
+    if is_ours == fused and not arguments:
+        return old
+    library = stock.library_of(type(old))
+    names = [name for name in optimizers.__all__ if name != "LossScaleOptimizer"]
+    pairs = [(getattr(library.optimizers, x, None), getattr(ours(library), x)) for x in names]
+    nearest = check_overrides(old, [cls for pair in pairs for cls in pair])
+    theirs, twin = next(pair for pair in pairs if nearest in pair)
+    if not fused and theirs is None:
+        raise ValueError(f"{library.__name__} has no optimizer like {type(old).__name__}.")
+
+    values = _settings(old, twin if is_ours else theirs)
+    steps = "gradient_accumulation_steps"
+    if steps in arguments and arguments[steps] != values.get(steps) and stock.count_of(old):
+        raise ValueError(f"`{steps}` cannot change in mid-run, as the step count depends on it.")
+    values |= arguments
+    variables = stock.built_on(old, known)
+    new = twin(**values) if fused else theirs(**_for_stock(values, twin, theirs, variables))
+    _copy_selections(old, new, variables or known)
+    if variables is not None:
+        new.build(variables)
+    copy_state(old, new)
+    return new
+
+
+def check_overrides(optimizer: Any, classes: Sequence[Any]) -> type:
+    """Returns which of these it is. A subclass may set other defaults, but do nothing else."""
+    lineage = type(optimizer).__mro__
+    nearest = next((cls for cls in lineage if cls in classes), None)
+    if nearest is None:
+        raise TypeError(f"fusedopt has no twin of {lineage[0].__name__}.")
+    for cls in lineage:
+        own = {} if cls in nearest.__mro__ else vars(cls)
+        for name in own.keys() - {"__init__", "get_config", "from_config"}:
+            if hasattr(own[name], "__get__") and hasattr(nearest, name) and name[:2] != "__":
+                raise TypeError(
+                    f"{cls.__name__} overrides `{name}`, which a twin of {nearest.__name__} would "
+                    "not do."
+                )
+    return nearest
+
+
+def _named_by(cls: type) -> list[str]:
+    parameters = inspect.signature(cls).parameters.values()
+    return [x.name for x in parameters if x.kind != x.VAR_KEYWORD and x.name != "learning_rate"]
+
+
+def _settings(optimizer: Any, cls: type) -> dict[str, Any]:
+    """A config would lose a schedule of the user's own, a function or a variable."""
+    names = [*_named_by(cls), "weight_decay", *settings.INHERITED]
+    values = {name: getattr(optimizer, name) for name in names if hasattr(optimizer, name)}
+    if isinstance(optimizer, RuleOptimizer):
+        values |= dataclasses.asdict(optimizer._fused.precision)
+    return values | {"learning_rate": stock.rate_of(optimizer)}
+
+
+def _for_stock(
+    values: dict[str, Any], twin: Any, theirs: type, variables: list[Variable] | None
+) -> dict[str, Any]:
+    defaults = {name: x.default for name, x in inspect.signature(twin).parameters.items()}
+    kept = {name: value for name, value in values.items() if name not in _DISPENSABLE}
+    if variables is not None and all(tf.as_dtype(x.dtype) != tf.bfloat16 for x in variables):
+        kept.pop("master_weights", None)
+    if kept.get("adaptive_epsilon"):
+        kept.pop("epsilon_mode", None)
+    for name in (kept.keys() & {*defaults, "master_weights"}) - {
+        *_named_by(theirs),
+        "learning_rate",
+    }:
+        if (value := kept.pop(name)) != (default := defaults.get(name, False)):
+            raise ValueError(
+                f"Stock Keras lacks `{name}={value!r}`. To give it up, pass `{name}={default!r}`."
+            )
+    for name, value in kept.items():
+        if name != "learning_rate" and (callable(value) or tf.is_tensor(value)):
+            raise ValueError(f"Stock Keras takes only a number for `{name}`. Pass one.")
+    return kept
+
+
+def _copy_selections(old: Any, new: Any, variables: list[Variable] | None) -> None:
+    if not isinstance(old, RuleOptimizer):
+        listed, patterns = stock.exclusions_of(old, variables)
+    elif isinstance(new, RuleOptimizer):
+        new._fused.selections = old._fused.selections.copy()
+        new._track_factors()
+        return
+    else:
+        listed, patterns = _exclusions_for_stock(old, variables)
+    if not (listed or patterns):
+        return
+    if isinstance(new, RuleOptimizer):
+        selection = Selection.of(_EXCLUDE, listed or None, patterns or None, 0.0)
+        new._select(dataclasses.replace(selection, by_name=True))
+    else:
+        new.exclude_from_weight_decay(listed, patterns)
+
+
+def _exclusions_for_stock(
+    old: RuleOptimizer, variables: list[Variable] | None
+) -> tuple[list[Variable], list[str]]:
+    selections = old._fused.selections.copy()
+    if others := [x.method for x in selections if x.method != _EXCLUDE]:
+        raise ValueError(f"Stock Keras lacks `{others[0]}`.")
+    if variables:
+        if old._fused.is_built:
+            selections = old._fused.selections
+        else:
+            selections.resolve(variables)
+        return [x for i, x in enumerate(variables) if selections.is_excluded(_EXCLUDE, i)], []
+    for selection in selections:
+        if selection.variables is None and selection.paths:
+            raise ValueError(f"Build the optimizer first: its `{_EXCLUDE}` has only paths so far.")
+        if selection.patterns and not selection.by_name:
+            warn(
+                f"Stock Keras looks for {selection.patterns} in names only, and not in paths. For "
+                "the same exclusions, build the optimizer first, or pass the model."
+            )
+        return [*(selection.variables or []), *selection.layers_weights()], selection.patterns
+    return [], []
+
+
+def copy_state(old: Any, new: Any) -> None:
+    """Twins keep each variable under the same attribute. One that only `new` has stays fresh."""
+    if isinstance(old, RuleOptimizer) and old._fused.is_built:
+        old._settle_loaded_state()
+        old._start_averages()
+    pairs = stock.paired_state(old, new)
+    if isinstance(old, RuleOptimizer) and isinstance(new, RuleOptimizer):
+        remainders = [x._fused.kept.get("remainder", {}).values() for x in (old, new)]
+        pairs += zip(*remainders, strict=False)
+    for source, target in pairs:
+        if not checks.is_stand_in(source):
+            distribution.assign_everywhere(target, tf.convert_to_tensor(source))
+    stock.resume(old, new)

@@ -1,0 +1,65 @@
+"""The statistics of an optimizer's last step."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from fusedopt.ops.checks import Variable
+from fusedopt.optimizers.state import HasState
+from fusedopt.step import clipping, distribution, statistics
+
+
+class Watching(HasState):
+    """The part of a fused optimizer that `statistics=True` turns on."""
+
+    statistics = False
+
+    @property
+    def last_step(self) -> "statistics.LastStep":
+        """The last step's gradient norms, and whether it was clipped or skipped."""
+        if not (self.statistics and self._fused.is_built):
+            raise AttributeError(
+                "`last_step` needs an optimizer that has `statistics=True` and has been built."
+            )
+        return statistics.read(self._fused.record)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "statistics" and "_fused" in vars(self):
+            with distribution.scope_of(self):
+                self._make_record()
+
+    def _make_record(self) -> None:
+        state = self._fused
+        if self.statistics and state.is_built and state.record is None:
+            state.record = statistics.new_record(len(state.weights))
+
+    def _recorder(self, positions: Sequence[int]) -> "statistics.Recorder | None":
+        return statistics.Recorder(self._fused.record, positions) if self.statistics else None
+
+    def _trackable_children(self, save_type: Any = "checkpoint", **kwargs: Any) -> Any:
+        """A SavedModel needs every variable that its functions use. A checkpoint leaves it out."""
+        children = super()._trackable_children(save_type, **kwargs)  # type: ignore[misc]
+        if save_type == "savedmodel" and self._fused.record is not None:
+            return {**children, "_statistics": self._fused.record}
+        return children
+
+
+def note_if_skipped(
+    optimizers: Sequence[Any], grads: Sequence[Any], variables: Sequence[Variable], scale: Any
+) -> None:
+    """For a loss scaling wrapper that skips a step by not calling the optimizers inside it."""
+    watched = [x for x in optimizers if isinstance(x, Watching) and x.statistics]
+    pairs = [pair for pair in zip(grads, variables, strict=True) if pair[0] is not None]
+    if not (watched and pairs):
+        return
+    [norms] = distribution.summed([clipping.norms_of([grad for grad, _ in pairs])])
+    skipped = clipping.any_not_finite(norms)
+    for optimizer in watched:
+        places = [optimizer._fused.position_of(variable) for _, variable in pairs]
+        own = {i: place for i, place in enumerate(places) if place is not None}
+        if own:
+            recorder = statistics.Recorder(optimizer._fused.record, [*own.values()])
+            recorder.observe(tf.gather(norms, [*own]), scale, False, are_shares=False)
+            recorder.write(skipped, when=skipped)
