@@ -20,6 +20,7 @@ from benchmarks import (
     rules,
     scaling,
     shapes,
+    tables,
 )
 from benchmarks.contenders import in_function, in_while_loop, stock_adamw, under_xla
 from benchmarks.race import IN_LOOP, LOOP_STEPS, race, report
@@ -30,7 +31,7 @@ _PARTS = {
     "lists": fusion.lists,
     "norms": fusion.vector_norms,
     "formats": precision.formats,
-    "rules": rules.others,
+    "rules": rules.family,
 }
 
 
@@ -119,7 +120,11 @@ def whole_steps(name: str, rounds: int) -> None:
 
 
 def main() -> None:
-    models = shapes.MODELS | networks.NETWORKS | {"table": embeddings.table, "many": scaling.many}
+    models = (
+        shapes.MODELS
+        | networks.NETWORKS
+        | {"table": embeddings.table, "tables": tables.tables, "many": scaling.many}
+    )
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--models", nargs="+", choices=models, default=list(models))
     parts = ["plain", *_PARTS]
@@ -148,6 +153,8 @@ def main() -> None:
             small_tensors(arguments.rounds)
         elif name == "table":
             embeddings.table(max(arguments.rounds // 4, 2))
+        elif name == "tables":
+            tables.tables(max(arguments.rounds // 4, 2))
         elif name == "many":
             scaling.many(max(arguments.rounds // 4, 2))
         elif name in networks.NETWORKS:

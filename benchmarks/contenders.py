@@ -58,6 +58,27 @@ def in_while_loop(step: Step, steps: int) -> Step:
     return in_function(lambda: tf.while_loop(lambda i: i < steps, body, [0]))
 
 
+def address_of(x: Any) -> int:
+    return np.asarray(memoryview(tf.convert_to_tensor(x))).ctypes.data
+
+
+def torch_view(address: int, shape: tuple[int, ...]) -> Any:
+    import torch  # Here, so that measuring a fresh process does not load it.
+
+    torch.set_num_threads(THREADS)
+    pointer = ctypes.cast(address, ctypes.POINTER(ctypes.c_float))
+    return torch.from_numpy(np.ctypeslib.as_array(pointer, tuple(shape)))
+
+
+def empty_op() -> Any:
+    return tf.load_op_library(str(_BUILT / "libempty_op.so")).benchmark_empty
+
+
+def floor_loop(name: str) -> Any:
+    """Returns a function of memory_floor.cc."""
+    return getattr(ctypes.CDLL(str(_BUILT / "libmemory_floor.so")), f"{name}_floor")
+
+
 class SharedTensors:
     """One set of weights, gradients and moments, and the contenders that update them in place.
 
@@ -74,13 +95,7 @@ class SharedTensors:
     def _current_addresses(self) -> np.ndarray:
         """A row a tensor, a column a stream. Keeping a view would make TensorFlow copy."""
         rows = zip(self.grads, self.weights, self.m, self.v, strict=True)
-        return np.array(
-            [
-                [np.asarray(memoryview(tf.convert_to_tensor(x))).ctypes.data for x in row]
-                for row in rows
-            ],
-            np.uintp,
-        )
+        return np.array([[*map(address_of, row)] for row in rows], np.uintp)
 
     def check(self) -> None:
         """Raises if the contenders did not all work on the same, finite, numbers."""
@@ -89,8 +104,10 @@ class SharedTensors:
         if not all(np.isfinite(weight.numpy()).all() for weight in self.weights):
             raise RuntimeError("A weight stopped being finite during the benchmark.")
 
-    def fused(self, optimizer: keras.optimizers.Optimizer) -> Step:
-        slots = {"momentum": iter(self.m), "velocity": iter(self.v)}
+    def fused(self, optimizer: keras.optimizers.Optimizer, **streams: str) -> Step:
+        """`streams` names the slots that are `m` and `v`, if they are not Adam's."""
+        names = streams or {"m": "momentum", "v": "velocity"}
+        slots = {slot: iter(getattr(self, stream)) for stream, slot in names.items()}
 
         def share(create: Callable[..., tf.Variable], name: str, **kwargs: Any) -> tf.Variable:
             return next(slots[name]) if name in slots else create(name=name, **kwargs)
@@ -107,22 +124,16 @@ class SharedTensors:
                 var=w.handle, m=m.handle, v=v.handle, grad=grad, use_nesterov=True, **inputs
             )
 
-    def empty_op(self) -> None:
-        op = tf.load_op_library(str(_BUILT / "libempty_op.so")).benchmark_empty
+    def empty_op(self, slots: int = 2) -> None:
+        op = empty_op()
+        lists = [self.weights, self.m, self.v][: 1 + slots]
         for share in batches.cut(range(len(self.grads))):
-            handles = [each[i].handle for each in (self.weights, self.m, self.v) for i in share]
+            handles = [each[i].handle for each in lists for i in share]
             op(handles, [self.grads[i] for i in share])
 
     def torch_views(self, stream: str) -> list[Any]:
-        import torch  # Here, so that measuring a fresh process does not load it.
-
-        torch.set_num_threads(THREADS)
         addresses = self._addresses[:, _STREAMS.index(stream)].tolist()
-        pointers = [ctypes.cast(address, ctypes.POINTER(ctypes.c_float)) for address in addresses]
-        return [
-            torch.from_numpy(np.ctypeslib.as_array(p, tuple(shape)))
-            for p, shape in zip(pointers, self.shapes, strict=True)
-        ]
+        return list(map(torch_view, addresses, self.shapes))
 
     def torch_fused(self) -> Step:
         import torch
@@ -137,7 +148,7 @@ class SharedTensors:
 
     def memory_floor(self, name: str = "update") -> Step:
         """`name` is that of a loop in memory_floor.cc."""
-        loop = getattr(ctypes.CDLL(str(_BUILT / "libmemory_floor.so")), f"{name}_floor")
+        loop = floor_loop(name)
         loop.argtypes = [np.ctypeslib.ndpointer()] * 2 + [ctypes.c_int64] * 2 + [ctypes.c_float]
         sizes = np.array([grad.shape.num_elements() for grad in self.grads], np.int64)
         return lambda: loop(self._addresses, sizes, len(sizes), THREADS, 0.0)

@@ -43,44 +43,48 @@ std::atomic<uint32_t> sink;
 
 }  // namespace
 
-// Four streams read, three written.
-extern "C" void update_floor(float* const* pointers, const int64_t* sizes, int64_t count,
-                             int64_t threads, float zero) {
+// The gradients are read, and these are read and written: the weights, and each moment that is set.
+template <bool kFirst, bool kSecond>
+void Update(float* const* pointers, const int64_t* sizes, int64_t count, int64_t threads,
+            float zero) {
   ForEachChunk(pointers, sizes, count, threads,
                [zero](const float* __restrict g, float* __restrict w, float* __restrict m,
                       float* __restrict v, int64_t size) {
                  for (int64_t i = 0; i < size; ++i) {
                    w[i] += zero * g[i];
-                   m[i] += zero * g[i];
-                   v[i] += zero * g[i];
+                   if (kFirst) m[i] += zero * g[i];
+                   if (kSecond) v[i] += zero * g[i];
                  }
                });
 }
 
-// Three streams read, two written: the weights, and the first or the second moments.
-template <bool kSecond>
-void OneSlot(float* const* pointers, const int64_t* sizes, int64_t count, int64_t threads,
-             float zero) {
-  ForEachChunk(
-      pointers, sizes, count, threads,
-      [zero](const float* __restrict g, float* __restrict w, float* m, float* v, int64_t size) {
-        float* __restrict slot = kSecond ? v : m;
-        for (int64_t i = 0; i < size; ++i) {
-          w[i] += zero * g[i];
-          slot[i] += zero * g[i];
-        }
-      });
+// The gradients and weights are only read, and with kMoments so are the moments.
+template <bool kMoments>
+void Measure(float* const* pointers, const int64_t* sizes, int64_t count, int64_t threads, float) {
+  ForEachChunk(pointers, sizes, count, threads,
+               [](float* g, float* w, float* m, float* v, int64_t size) {
+                 const auto at = [](const float* x, int64_t i) {
+                   return reinterpret_cast<const uint32_t*>(x)[i];
+                 };
+                 uint32_t bits = 0;
+                 for (int64_t i = 0; i < size; ++i)
+                   bits |= at(g, i) | at(w, i) | (kMoments ? at(m, i) | at(v, i) : 0);
+                 sink.store(bits, std::memory_order_relaxed);
+               });
 }
 
-extern "C" void m_floor(float* const* pointers, const int64_t* sizes, int64_t count,
-                        int64_t threads, float zero) {
-  OneSlot<false>(pointers, sizes, count, threads, zero);
-}
+#define FLOOR(name, ...)                                                            \
+  extern "C" void name(float* const* pointers, const int64_t* sizes, int64_t count, \
+                       int64_t threads, float zero) {                               \
+    __VA_ARGS__(pointers, sizes, count, threads, zero);                             \
+  }
 
-extern "C" void v_floor(float* const* pointers, const int64_t* sizes, int64_t count,
-                        int64_t threads, float zero) {
-  OneSlot<true>(pointers, sizes, count, threads, zero);
-}
+FLOOR(update_floor, Update<true, true>)
+FLOOR(m_floor, Update<true, false>)
+FLOOR(v_floor, Update<false, true>)
+FLOOR(weight_floor, Update<false, false>)
+FLOOR(measure_floor, Measure<false>)
+FLOOR(measure_all_floor, Measure<true>)
 
 // The gradients, read four quarters at a time, which is faster than from end to end.
 extern "C" void read_floor(float* const* pointers, const int64_t* sizes, int64_t count,
@@ -111,4 +115,36 @@ extern "C" void write_floor(float* const* pointers, const int64_t* sizes, int64_
 #endif
                  std::memset(m + i, 0, (size - i) * sizeof(float));
                });
+}
+
+// Some rows of each table. `rows` holds, for each, `length` ids without repeats and then -1s. Every
+// row of the gradients is read, and those of the weights and of `slots` slots are read and written.
+extern "C" void rows_floor(float* const* pointers, const int64_t* rows, int64_t tables,
+                           int64_t length, int64_t width, int64_t slots, int64_t thread_count,
+                           float zero) {
+  constexpr int64_t kAhead = 8, kRows = 1024;
+  std::atomic<int64_t> next = 0;
+  const auto work = [&] {
+    for (int64_t first; (first = next.fetch_add(kRows)) < tables * length;) {
+      float* const* p = pointers + 4 * (first / length);
+      for (int64_t i = first; i < first + kRows; ++i) {
+        const float* __restrict g = p[0] + i % length * width;
+        const int64_t later = i + kAhead < first + kRows ? rows[i + kAhead] : -1;
+        for (int k = 1; k <= 1 + slots && rows[i] >= 0; ++k) {
+          for (int64_t j = 0; j < width && later >= 0; j += 16)
+            __builtin_prefetch(p[k] + later * width + j);
+          float* __restrict to = p[k] + rows[i] * width;
+          for (int64_t j = 0; j < width; ++j) to[j] += zero * g[j];
+        }
+        uint32_t bits = 0;
+        for (int64_t j = 0; j < width && rows[i] < 0; j += 16)
+          bits |= reinterpret_cast<const uint32_t*>(g)[j];
+        if (bits == 1) sink.store(bits, std::memory_order_relaxed);
+      }
+    }
+  };
+  std::vector<std::thread> threads;
+  for (int64_t t = 1; t < thread_count; ++t) threads.emplace_back(work);
+  work();
+  for (std::thread& thread : threads) thread.join();
 }

@@ -1,55 +1,112 @@
-"""SGD with momentum and RMSprop, beside the floor for their bytes and each form of PyTorch's."""
+"""Each rule beside the floor for its bytes and passes, PyTorch's fastest form, and stock Keras."""
 
+import dataclasses
+import functools
+import importlib
+import inspect
+import sys
+import timeit
+import types
+from importlib import metadata
 from typing import Any
 
 import fusedopt
 import keras
 
 from benchmarks import contenders
-from benchmarks.contenders import SharedTensors, in_function, in_while_loop
-from benchmarks.race import IN_LOOP, LOOP_STEPS, race
+from benchmarks.contenders import SharedTensors, in_function
+from benchmarks.race import race
 from benchmarks.timing import Step
 
-# For each class: its arguments, its slot's stream and name in PyTorch, and PyTorch's forms of it.
-_RULES = {
-    "SGD": ({"momentum": 0.9}, "m", "momentum_buffer", ["fused", "foreach", "plain"]),
-    "RMSprop": ({}, "v", "square_avg", ["foreach", "plain"]),
+
+@dataclasses.dataclass
+class _Rule:
+    passes: list[str]  # Loops of memory_floor.cc.
+    slots: dict[str, str]  # For the streams `m` and `v`.
+    peer: str | None  # Its class in torch.optim, or else in timm.
+    arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+_MOMENTS = {"m": "momentum", "v": "velocity"}
+RULES = {
+    "SGD": _Rule(["m"], {"m": "momentum"}, "SGD", {"momentum": 0.9}),
+    "RMSprop": _Rule(["v"], {"v": "velocity"}, "RMSprop"),
+    "Adagrad": _Rule(["v"], {"v": "accumulator"}, "Adagrad"),
+    "Adadelta": _Rule(
+        ["update"], {"m": "accumulated_grad", "v": "accumulated_delta_var"}, "Adadelta"
+    ),
+    "Adamax": _Rule(["update"], {"m": "momentum", "v": "norm"}, "Adamax"),
+    "Nadam": _Rule(["update"], _MOMENTS, "NAdam"),
+    "Lion": _Rule(["m"], {"m": "momentum"}, "Lion"),
+    "Lamb": _Rule(["measure_all", "update"], _MOMENTS, "Lamb"),
+    "Adafactor": _Rule(["read", "measure", "weight"], {}, "Adafactor"),
+    "Ftrl": _Rule(["update"], {"m": "linear", "v": "accumulator"}, None),
 }
 
 
-def _torch_step(shared: SharedTensors, name: str, form: str) -> Step:
+def _peer_class(name: str) -> Any:
     import torch
 
-    arguments, stream, slot_name, _ = _RULES[name]
-    state: dict[Any, Any] = {}
-    for grad, weight, slot in zip(
-        *map(shared.torch_views, ["grad", "weight", stream]), strict=True
-    ):
+    if hasattr(torch.optim, name):
+        return getattr(torch.optim, name)
+    # Importing the timm package would need torchvision. Its folder of optimizers needs only torch.
+    folder = sys.modules.setdefault("timm_optim", types.ModuleType("timm_optim"))
+    folder.__path__ = [str(metadata.distribution("timm").locate_file("timm/optim"))]
+    return getattr(importlib.import_module(f"timm_optim.{name.lower()}"), name)
+
+
+def _peer_step(shared: SharedTensors, rule: _Rule, cls: Any, form: dict[str, bool]) -> Step:
+    weights = shared.torch_views("weight")
+    for weight, grad in zip(weights, shared.torch_views("grad"), strict=True):
         weight.grad = grad
-        state[weight] = {"step": torch.tensor(0.0), slot_name: slot}
-    choice = {"foreach": False} if form == "plain" else {form: True}
-    optimizer = getattr(torch.optim, name)(list(state), lr=1e-3, **arguments, **choice)
-    optimizer.state.update(state)
+    optimizer = cls(weights, lr=1e-3, **rule.arguments, **form)
+    optimizer.step()
+    for weight, *slots in zip(weights, *map(shared.torch_views, rule.slots), strict=True):
+        state = optimizer.state[weight]
+        names = [name for name, x in state.items() if getattr(x, "shape", None) == weight.shape]
+        state.update(zip(names, slots, strict=False))
     return optimizer.step
 
 
-def others(shared: SharedTensors, rounds: int) -> None:
-    for name, (arguments, stream, _, forms) in _RULES.items():
-        ours = shared.fused(getattr(fusedopt, name)(1e-3, **arguments))
-        stock = getattr(keras.optimizers, name)(1e-3, **arguments)
-        rivals = {f"PyTorch {form}": _torch_step(shared, name, form) for form in forms}
-        floor, empty_op = shared.memory_floor(stream), in_function(shared.empty_op)
+def _fastest_peer(shared: SharedTensors, rule: _Rule) -> tuple[str, Step, str]:
+    """Returns its label, its step, and the target for its time over ours."""
+    cls = _peer_class(rule.peer or "")
+    takes = inspect.signature(cls).parameters
+    forms = {name: {name: True} for name in ("fused", "foreach") if name in takes}
+    forms["plain"] = {"foreach": False} if "foreach" in takes else {}
+    steps = {name: _peer_step(shared, rule, cls, form) for name, form in forms.items()}
+    best = min(steps, key=lambda name: min(timeit.repeat(steps[name], number=1, repeat=3)))
+    library = "PyTorch" if cls.__module__.startswith("torch") else "timm"
+    return f"{library}, {best}", steps[best], ">= 1" if "fused" in forms else ">= 2"
+
+
+def family(shared: SharedTensors, rounds: int, names: tuple[str, ...] = tuple(RULES)) -> None:
+    for name in names:
+        rule = RULES[name]
+        fusedopt.ops.foreach_zero(shared.m + shared.v)  # The last rule's may be negative.
+        ours, stock = (
+            getattr(x, name)(1e-3, **rule.arguments) for x in (fusedopt, keras.optimizers)
+        )
+        passes = list(map(shared.memory_floor, rule.passes))
+        empty_op = in_function(functools.partial(shared.empty_op, len(rule.slots) or 2))
         steps = {
-            "its floor": floor,
-            "its floor + empty op": lambda floor=floor, empty=empty_op: (empty(), floor()),
-            name: in_function(ours),
-            name + IN_LOOP: in_while_loop(ours, LOOP_STEPS),
-            f"stock {name}": in_function(
+            "floor": functools.partial(_each, passes),
+            "floor + empty op": functools.partial(_each, [empty_op, *passes]),
+            name: in_function(shared.fused(ours, **rule.slots)),
+            "stock": in_function(
                 contenders.keras_step(stock, *contenders.weights_and_grads(shared.shapes))
             ),
-            **rivals,
         }
-        comparisons = [(name, "its floor + empty op", ""), (f"stock {name}", name, "")]
-        for mine in (name, name + IN_LOOP):
-            comparisons += [(mine, "its floor", "<= 1.15"), *((mine, x, "<= 1") for x in rivals)]
+        comparisons = [(name, "floor", "<= 1.15"), (name, "floor + empty op", "")]
+        comparisons.append(("stock", name, "" if name == "SGD" else ">= 3"))
+        if rule.peer:
+            label, step, target = _fastest_peer(shared, rule)
+            steps[label] = step
+            comparisons.append((label, name, target))
         race(steps, comparisons, rounds)
+    fusedopt.ops.foreach_zero(shared.m + shared.v)
+
+
+def _each(steps: list[Step]) -> None:
+    for step in steps:
+        step()

@@ -19,6 +19,9 @@ class Row:
     draw: Callable  # Returns such settings, from a source with `uniform` and `coin`.
     # Arguments of its class. The first turn on every slot, and make the gradients' size matter.
     arguments: list[dict]
+    # Of the gradient, the weight and the first slot, how many may hold huge or tiny values and
+    # still give a result that does not depend on how the formula is arranged.
+    stable_inputs: int = 3
 
     def __repr__(self):
         return self.name
@@ -147,7 +150,7 @@ TABLE = [
     ),
     Row("Adamax", references.Adamax, ops.apply_adamax, _MOMENTS, _BETAS),
     Row("Nadam", references.Nadam, ops.apply_nadam, _MOMENTS, _BETAS),
-    Row("Lamb", references.Lamb, ops.apply_lamb, _MOMENTS, _BETAS),
+    Row("Lamb", references.Lamb, ops.apply_lamb, _MOMENTS, _BETAS, stable_inputs=1),
     Row(
         "Lion",
         references.Lion,
@@ -170,6 +173,7 @@ TABLE = [
                 "l2_shrinkage_regularization_strength": 0.1,
             },
         ],
+        stable_inputs=2,
     ),
     Row(
         "Adafactor",
@@ -188,6 +192,7 @@ TABLE = [
             {},
             {"learning_rate": 0.07, "beta_2_decay": -0.5, "clip_threshold": 0.5, "epsilon_2": 1.0},
         ],
+        stable_inputs=1,
     ),
 ]
 

@@ -48,7 +48,7 @@ def test_a_zero_gradient_leaves_a_weight_as_it_is(cls, dtype, state_dtype):
     optimizer = cls(weight_decay=0.0, state_dtype=state_dtype)
     optimizer.epsilon = 1e-8  # Where there is one, float16 cannot hold it.
     optimizer.apply([tf.zeros([2], dtype)], [w])
-    assert list(w.numpy()) == [0, 1]
+    assert list(w.numpy()) == [0, cls is not fusedopt.Ftrl]  # Ftrl rebuilds it from its state.
 
 
 @each_class
@@ -76,7 +76,9 @@ def test_state_has_the_dtype_asked_for_and_follows_float32(cls, arguments, dtype
         return w, optimizer
 
     w, optimizer = train(["float32", "bfloat16"], **arguments)
-    assert {x.dtype for x in optimizer.variables[2:]} == set(dtypes)
+    if fusedopt.ops.RULES[cls.RULE].is_factored:
+        dtypes = [dtype.replace("bfloat16", "float32") for dtype in dtypes]
+    assert {x.dtype for x in optimizer.variables if x.shape.rank} == set(dtypes)
     assert sum(x.dtype == "int16" for x in optimizer.variables) == dtypes.count("int16")
     # Both move by at least 0.01.
     assert_close(map(mean, w), map(mean, train(["float32"] * 2)[0]), 1e-3)

@@ -135,12 +135,14 @@ def test_a_long_list_matches_float64(rule, count):
 def test_special_values_reach_what_they_reach_in_float64(rule, seed):
     case = Case(rule, seed, [1, 5, 33, 100] * 2)
     for i in range(case.count):
-        target = case.random.integers(3)
+        target = case.random.integers(rule.stable_inputs)
         if target == 0:
             case.sprinkle(case.grads[i])
         else:
             variable = (case.w if target == 1 else case.slots[0])[i]
-            variable.assign(case.sprinkle(variable.numpy()))
+            values = case.sprinkle(variable.numpy())
+            is_square = target == 2 and next(iter(rule.descriptor.kinds.values())) != "signed"
+            variable.assign(abs(values) if is_square else values)
     check(rule, case)
 
 

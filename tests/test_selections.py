@@ -187,7 +187,12 @@ def test_a_loaded_model_trains_on_to_the_same_bits(cls, make_model, trained, tmp
     x, y = arrays(0, shapes=[(4, 2), (4, 2)])
     model = make_model()
     model(x)
-    optimizer = cls(0.1, **{name: keras.Variable(0.5) for name in cls.HYPERPARAMETERS})
+    optimizer = cls(
+        0.1,
+        **{
+            name: keras.Variable(0.5 if x.most else -0.5) for name, x in cls.HYPERPARAMETERS.items()
+        },
+    )
     optimizer.exclude_from_weight_decay(model.weights[:1], ["bias"])
     optimizer.scale_learning_rate(0.5, var_names=[f"{model.layers[1].name}/"])
     optimizer.scale_learning_rate(3.0, model.weights[1:3])

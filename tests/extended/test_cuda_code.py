@@ -11,8 +11,10 @@ BUILT = ROOT / "bazel-bin/tf_ops/cuda"
 UNITS = ["engine", *RULES]
 BYTES = {"float": 4, "double": 8, "Bfloat16": 2, "Master": 2}
 # The pairs of codecs that have code of their own.
-CODECS = [("float", "float"), ("double", "double"), ("float", "Bfloat16"), ("Master", "float")]
-CODECS += [("Bfloat16", "float"), ("Bfloat16", "Bfloat16")]
+WIDE = [("float", "float"), ("double", "double")]
+NARROW = [("float", "Bfloat16"), ("Master", "float"), ("Bfloat16", "float"), ("Bfloat16",) * 2]
+CASES = [(rule, *pair) for rule in RULES if rule != "lars_gradient" for pair in WIDE]
+CASES += [(rule, *pair) for rule in ("adam", "lars", "sgd") for pair in NARROW]
 
 
 def built(suffix):
@@ -48,11 +50,11 @@ def test_no_kernel_spills_or_has_a_stack(compiled):
     assert set(frames) == {("0", "0", "0")}
 
 
-@pytest.mark.parametrize("rule", [rule for rule in RULES if rule != "lars_gradient"])
-@pytest.mark.parametrize(("weight", "slot"), CODECS)
+@pytest.mark.parametrize(("rule", "weight", "slot"), CASES)
 def test_every_stream_is_read_and_written_16_bytes_at_a_time(compiled, rule, weight, slot):
     least, average = min(BYTES[weight], BYTES[slot]), max(BYTES[weight], 4)
-    own = BYTES[weight] * (2 if weight == "Master" else 1) + len(RULES[rule].slots) * BYTES[slot]
+    slots = 1 if RULES[rule].is_factored else len(RULES[rule].slots)  # A vector's.
+    own = BYTES[weight] * (2 if weight == "Master" else 1) + slots * BYTES[slot]
     formula = rf"Formula<{rule}::Rule, \w+>"
     for ptx in kernels(compiled, f"Update<{formula}, {weight}, {slot}>"):
         assert wide_accesses("ld", ptx) == (own + average + BYTES[weight]) / least
@@ -74,11 +76,12 @@ def test_arithmetic_is_rounded_and_flushed_as_on_the_cpu(compiled):
     arithmetic = r"\b(?:add|sub|mul|fma|mad|div|rcp|sqrt|rsqrt)(\.[a-z.]*)f(32|64)\b"
     for ptx in kernels(compiled, "(?!(Row|Column)Norms)"):  # Those hold the math library's `pow`.
         assert set(re.findall(arithmetic, ptx)) <= {(".rn.ftz.", "32"), (".rn.", "64")}
-    # Measure fuses only squares that are exact.
+    # The kernels that sum squares fuse only those that are exact.
+    sums = "Measure|MoveRows|SumChunks"
     assert not any(
         "fma." in ptx
         for ptx in kernels(
-            compiled, r"(?!Measure|(Row|Column)Norms)|Measure<Formula<[\w:]+, double"
+            compiled, rf"(?!{sums}|(Row|Column)Norms)|({sums})<Formula<[\w:]+, double"
         )
     )
 

@@ -165,3 +165,20 @@ def test_the_family_follows_pytorch(dtype, name, ours, torch_name, theirs):
         )
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+def test_rowwise_adagrad_follows_fbgemm():
+    from fbgemm_gpu import split_table_batched_embeddings_ops_training as fbgemm
+
+    spec = 50, 8, fbgemm.EmbeddingLocation.HOST, fbgemm.ComputeDevice.CPU
+    theirs = fbgemm.SplitTableBatchedEmbeddingBagsCodegen(
+        [spec], optimizer=fbgemm.OptimType.EXACT_ROWWISE_ADAGRAD, learning_rate=2**-4, eps=1e-2
+    )
+    [table] = theirs.split_embedding_weights()
+    w, ours = tf.Variable(table.numpy().copy()), fusedopt.RowwiseAdagrad(2**-4, epsilon=1e-2)
+    apply = tf.function(lambda rows, ids: ours.apply([tf.IndexedSlices(rows, ids)], [w]))
+    for step, [rows] in gradient_stream(shapes=[(20, 8)]):
+        ids = torch.arange(20) ** 2 * step % 50
+        theirs(ids, torch.arange(21)).backward(torch.tensor(rows))
+        apply(rows, ids.numpy())
+    assert_close([w], [table.numpy()], TOLERANCE["float32"])

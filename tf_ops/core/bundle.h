@@ -17,19 +17,25 @@ struct Bundle {
   Bundle() = default;
   FUSEDOPT_INLINE Bundle(const Bundle& other) { *this = other; }
   FUSEDOPT_INLINE Bundle& operator=(const Bundle& other) {
-    for (int k = 0; k < kCount; ++k) of[k] = other.of[k];
+    ForEach([&](int k) { of[k] = other.of[k]; });
     return *this;
+  }
+
+  // Not a loop, which GCC may leave rolled on a rare path, and so keep the Bundle in memory.
+  template <typename Use>
+  static FUSEDOPT_INLINE void ForEach(Use use) {
+    ForEach(use, std::make_integer_sequence<int, kCount>());
+  }
+  template <typename Use, int... k>
+  static FUSEDOPT_INLINE void ForEach(Use use, std::integer_sequence<int, k...>) {
+    (use(k), ...);
   }
 
   // `make(k)` gives the k-th.
   template <typename Make>
   static FUSEDOPT_INLINE Bundle Of(Make make) {
-    return Of(make, std::make_integer_sequence<int, kCount>());
-  }
-  template <typename Make, int... k>
-  static FUSEDOPT_INLINE Bundle Of(Make make, std::integer_sequence<int, k...>) {
     Bundle made;
-    ((made.of[k] = make(k)), ...);
+    ForEach([&](int k) { made.of[k] = make(k); });
     return made;
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <numeric>
 
 #include "tf_ops/cpu/steps.h"
 
@@ -71,11 +72,28 @@ void RunZeroing(const Zeroing& zeroing, const LoopTable& table, const Threads& t
   });
 }
 
+// A radix sort, which takes a fifth of a comparing one's time. `keys` has room for twice as many.
+const RowKey* SortedKeys(const Coalescing& job, RowKey* keys) {
+  RowKey* spare = keys + job.count;
+  for (int64_t i = 0; i < job.count; ++i) keys[i] = job.Key(i);
+  constexpr int kMostBits = 12;
+  const int bits = 64 - __builtin_clzll(*job.limit | 1);
+  const int digit_bits = TileCount(bits, TileCount(bits, job.count < 1024 ? 6 : kMostBits));
+  const int64_t mask = (1 << digit_bits) - 1;
+  int64_t starts[1 << kMostBits];
+  for (int shift = 0; shift < bits; shift += digit_bits, std::swap(keys, spare)) {
+    std::fill_n(starts, mask + 1, 0);
+    for (int64_t i = 0; i < job.count; ++i) ++starts[keys[i].index >> shift & mask];
+    std::exclusive_scan(starts, starts + mask + 1, starts, int64_t{0});
+    for (int64_t i = 0; i < job.count; ++i)
+      spare[starts[keys[i].index >> shift & mask]++] = keys[i];
+  }
+  return keys;
+}
+
 void RunCoalescing(const Coalescing& job, const LoopTable& table, const Threads& threads,
                    void* scratch) {
-  auto* const keys = static_cast<RowKey*>(scratch);
-  for (int64_t i = 0; i < job.count; ++i) keys[i] = job.Key(i);
-  std::sort(keys, keys + job.count);
+  const RowKey* const keys = SortedKeys(job, static_cast<RowKey*>(scratch));
   const auto for_each = [&](auto use) { use(job, Units{job.count, job.count * (job.width + 1)}); };
   ShareOut(threads, for_each, [&](const Coalescing&, int64_t begin, int64_t end) {
     table.sum_rows[static_cast<int>(job.dtype)](job, keys, begin, end);
@@ -87,7 +105,7 @@ void RunCoalescing(const Coalescing& job, const LoopTable& table, const Threads&
 int64_t ScratchBytes(const Job& job) {
   if (const auto* step = std::get_if<Step>(&job)) return StepScratchBytes(*step);
   if (const auto* norms = std::get_if<Norms>(&job)) return norms->ScratchBytes();
-  if (const auto* rows = std::get_if<Coalescing>(&job)) return rows->count * sizeof(RowKey);
+  if (const auto* rows = std::get_if<Coalescing>(&job)) return 2 * rows->count * sizeof(RowKey);
   return 0;
 }
 

@@ -74,9 +74,9 @@ FUSEDOPT_INLINE Words Counting(int first) {
 
 inline constexpr int kCacheLineBytes = 64;
 
-// The arithmetic keeps the processor from looking far enough ahead by itself. In an update, three
-// times this distance is slower than no prefetch at all.
-inline constexpr int kBytesAhead = 5 * kCacheLineBytes;
+// The arithmetic keeps the processor from looking far enough ahead by itself. The long distance is
+// best on a Xeon with AVX-512. On an EPYC with AVX2, it is slower than no prefetch at all.
+inline constexpr int kBytesAhead = (kVectorBytes == 64 ? 20 : 5) * kCacheLineBytes;
 
 template <typename T>
 FUSEDOPT_INLINE void Prefetch(const T* from, int64_t elements_ahead = kBytesAhead / sizeof(T)) {
@@ -118,7 +118,7 @@ struct Cursor {
 
   template <typename Lanes, typename T>
   FUSEDOPT_INLINE void Write(const Lanes& x, T* stream) const {
-    for (int k = 0; k < kVectors; ++k) Store(x.of[k], stream + index + k * count, count);
+    x.ForEach([&](int k) { Store(x.of[k], stream + index + k * count, count); });
   }
 
   template <typename Lanes, typename T, typename Narrow>

@@ -13,6 +13,7 @@ void Zero(char* to, int64_t bytes) { ZeroPastCache(to, bytes); }
 template <typename T>
 __attribute__((flatten)) void SumRows(const Coalescing& job, const RowKey* keys, int64_t begin,
                                       int64_t end) {
+  constexpr int kLead = 12;
   for (int64_t row = begin; row < end; ++row) {
     job.sorted[row] = keys[row].index;
     const int64_t run_end = job.EndOfRun(keys, row);
@@ -21,6 +22,9 @@ __attribute__((flatten)) void SumRows(const Coalescing& job, const RowKey* keys,
       for (int64_t first = row; first < run_end; first += kRowsInPart) {
         decltype(sum) part = {};
         for (int64_t i = first; i < run_end && i < first + kRowsInPart; ++i) {
+          // The rows come in no order, so each asks for a later one.
+          at.jump =
+              (keys[i + kLead < job.count ? i + kLead : i].position - keys[i].position) * job.width;
           part = part + at.Read(static_cast<const T*>(job.values) + keys[i].position * job.width);
         }
         sum = sum + part;

@@ -39,7 +39,7 @@ void ReadRow(int64_t index, Terms& terms, Use use) {
     Bundle<Real, LanesOf<Real>, 2> out[kCount];
     terms(Cursor<2>{index + lane, kWidth<Real>}, out);
     for (int k = 0; k < kCount; ++k) {
-      for (int v = 0; v < 2; ++v) use(k, lane + v * kWidth<Real>, out[k].of[v]);
+      out[k].ForEach([&](int v) { use(k, lane + v * kWidth<Real>, out[k].of[v]); });
     }
   }
 }

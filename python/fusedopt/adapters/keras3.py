@@ -1,5 +1,6 @@
 """The adapter to Keras 3. Every use of its private hooks is in this file."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,12 +15,24 @@ from fusedopt.optimizers import arguments, base, hyperparameters
 from fusedopt.optimizers.hyperparameters import Hyperparameter
 from fusedopt.step import distribution, path
 from fusedopt.step.accumulation import Accumulation
+from fusedopt.step.touched import TouchedRows
 
 
 def optimizer(cls: arguments.Optimizer) -> arguments.Optimizer:
     """Completes a class from its rule's descriptor, and lets Keras's files name it."""
     keras.saving.register_keras_serializable(package="fusedopt")(cls)
     return arguments.from_descriptor(cls)
+
+
+def _before_restoring(variable: keras.Variable, touched: dict[int, TouchedRows]) -> None:
+    """Has a `tf.train.Checkpoint` that restores this variable make the rows unknown."""
+    vars(variable)["_restore_from_tensors"] = functools.partial(_restore, variable, touched)
+
+
+def _restore(variable: keras.Variable, touched: dict[int, TouchedRows], tensors: Any) -> Any:
+    for rows in touched.values():
+        rows.forget()
+    return type(variable)._restore_from_tensors(variable, tensors)
 
 
 class Keras3Optimizer(base.RuleOptimizer, keras.optimizers.Optimizer):
@@ -45,6 +58,8 @@ class Keras3Optimizer(base.RuleOptimizer, keras.optimizers.Optimizer):
         if not self.built:
             with self._building(var_list) as variables:
                 super().build(variables)
+            if self.gradient_accumulation_steps:
+                _before_restoring(self._iterations, self._fused.touched)
 
     def add_variable_from_reference(
         self, reference_variable: Variable, name: str | None = None, initializer: Any = "zeros"
@@ -73,7 +88,7 @@ class Keras3Optimizer(base.RuleOptimizer, keras.optimizers.Optimizer):
     def _add_like(self, variable: Variable, name: str, dtype: str) -> tf.Variable:
         return self._add(variable, name, checks.shape_of(variable), dtype, "zeros").value
 
-    def _add_stand_in(self) -> keras.Variable:
+    def _add_stand_in(self, variable: Variable) -> keras.Variable:
         with tf.init_scope():
             made = keras.Variable("zeros", [0], "float32", trainable=False, name="unused")
         self._track_variable(checks.as_stand_in(made))
@@ -136,6 +151,11 @@ class Keras3Optimizer(base.RuleOptimizer, keras.optimizers.Optimizer):
             super().apply(grads)  # For its error.
             return None
         variables = checks.as_list(name, self._trainable_variables if given is None else given)
+        if distribution.has_servers():
+            raise NotImplementedError(
+                "Keras 3 does not support ParameterServerStrategy. Use tf-keras, with the "
+                "optimizers of `fusedopt.tf_keras`."
+            )
         grads = base.checked_gradients(grads, variables, name)
         if not grads:
             return None
@@ -174,10 +194,11 @@ class Keras3Optimizer(base.RuleOptimizer, keras.optimizers.Optimizer):
         if (factor := self.loss_scale_factor) is not None:
             step.fixed_scale = scalars.real("loss_scale_factor", factor, 1, SHARED["grad_scale"])
         if steps := self.gradient_accumulation_steps:
-            is_due = tf.equal((self._iterations + 1) % steps, 0)
-            step.accumulating = Accumulation(
-                steps, is_due, [*kept["gradient_accumulator"].values()]
+            call, accumulators = (
+                tf.convert_to_tensor(self._iterations),
+                kept["gradient_accumulator"],
             )
+            step.accumulating = Accumulation(steps, call, dict(accumulators), self._fused.touched)
         if self.use_ema:
             idle = kept.get("average", {}).keys() - {x.position for x in step.parameters}
             step.averages = self._averaging(sorted(idle))

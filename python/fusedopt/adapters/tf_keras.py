@@ -7,13 +7,15 @@ from typing import Any, ClassVar
 import tensorflow as tf
 import tf_keras
 from tf_keras.src.mixed_precision.loss_scale_optimizer import LossScaleOptimizerV3
+from tf_keras.src.optimizers.optimizer import _ShardedVariableBuilder
 from tf_keras.src.optimizers.utils import filter_empty_gradients
 
 from fusedopt._interrupts import uninterrupted
+from fusedopt._warnings import some, warn
 from fusedopt.ops import checks
 from fusedopt.ops.rules import RULES, SHARED
 from fusedopt.optimizers import arguments, base, hyperparameters, watching
-from fusedopt.step import distribution, path
+from fusedopt.step import distribution, path, servers
 
 # tf-keras's names for slots, where they are not the rules'.
 _SLOT_NAMES = {"m": "momentum", "v": "velocity", "vhat": "velocity_hat", "u": "norm"}
@@ -47,10 +49,21 @@ class TfKerasOptimizer(base.RuleOptimizer, tf_keras.optimizers.Optimizer):
                 raise ValueError(
                     "`use_ema` is refused for 16-bit variables: tf-keras averages in 16 bits."
                 )
+            if isinstance(self._distribution_strategy, tf.distribute.ParameterServerStrategy):
+                servers.check_library(self._distribution_strategy)
+            self._warn_of_shards(variables)
             with self._building(variables):
                 super().build(variables)
             # Its first step blends with the average, and the weights may change before that.
             self._fused.unstarted = 0, []
+
+    def _warn_of_shards(self, variables: list[tf.Variable]) -> None:
+        shards = [x.name for x in variables if hasattr(x, "_sharded_container")]
+        if shards and (RULES[self.RULE].takes_norms or self.clipnorm):
+            warn(
+                f"`{self.name}` takes the norms of each shard by itself, so its steps depend on "
+                f"how the variables are sharded: {some(shards)}."
+            )
 
     def add_variable_from_reference(
         self, model_variable: tf.Variable, variable_name: str, *args: Any, **kwargs: Any
@@ -72,8 +85,8 @@ class TfKerasOptimizer(base.RuleOptimizer, tf_keras.optimizers.Optimizer):
     def _add_like(self, variable: tf.Variable, name: str, dtype: str) -> tf.Variable:
         return self._add(variable, name, checks.shape_of(variable), dtype)
 
-    def _add_stand_in(self) -> tf.Variable:
-        with tf.init_scope():
+    def _add_stand_in(self, variable: tf.Variable) -> tf.Variable:
+        with tf.init_scope(), tf.distribute.get_strategy().extended.colocate_vars_with(variable):
             made = checks.as_stand_in(tf.Variable(tf.zeros([0]), False, name="unused"))
         self._variables.append(made)
         return made
@@ -85,12 +98,21 @@ class TfKerasOptimizer(base.RuleOptimizer, tf_keras.optimizers.Optimizer):
             tf.distribute.get_strategy().extended.colocate_vars_with(variable),
             distribution.filled_locally(shape, dtype, start),
         ):
-            return self.add_variable(
+            made = self.add_variable(
                 shape,
                 dtype,
                 tf_keras.initializers.Constant(start) if start else "zeros",
                 f"{name}/{variable._shared_name}",
             )
+        if hasattr(variable, "_sharded_container") and name != "c":
+            # As in stock, the shards' slots are listed and saved as one variable.
+            whole = variable._sharded_container()
+            builder = _ShardedVariableBuilder(len(whole.variables))
+            builder = self._sharded_variable_builders.setdefault((whole._unique_id, name), builder)
+            builder.add_shard(self._variables.pop())
+            if builder.has_all_shards():
+                self._variables.append(builder.build())
+        return made
 
     @tf.autograph.experimental.do_not_convert
     @uninterrupted()

@@ -41,9 +41,14 @@ def check_same_length(name: str, values: list[Any], other_name: str, others: lis
         )
 
 
+def held(variable: Any) -> Any:
+    """Returns the `tf.Variable` in one of Keras's. Anything else is returned as it is."""
+    return variable.value if isinstance(variable, keras.Variable) else variable
+
+
 def unwrap(name: str, variable: Any) -> tf.Variable:
     """Returns the `tf.Variable` that `variable` is or holds."""
-    value = variable.value if isinstance(variable, keras.Variable) else variable
+    value = held(variable)
     if not isinstance(value, tf.Variable):
         raise TypeError(
             f"`{name}` must be a tf.Variable or a keras.Variable. Received: {type(value).__name__}"
@@ -125,7 +130,7 @@ def gradient(
 ) -> tf.Tensor | sparse.Coalesced:
     """Returns `grad`, checked against the weight `given`, whose dtype it has unless `any_float`."""
     name = f"{list_name}[{position}]"
-    weight = given.value if isinstance(given, keras.Variable) else given
+    weight = held(given)
     if isinstance(grad, tf.IndexedSlices):
         _check_slices(name, grad, weight_name, given)
         check_dtype(name, grad, weight_name, weight, SLOT_DTYPES if any_float else [weight.dtype])

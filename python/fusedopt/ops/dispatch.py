@@ -50,7 +50,7 @@ def run(
     Returns:
         Whether the step was taken. It was not if there is no gradient.
     """
-    groups, lazy = collections.defaultdict(list), _lazy(rule, operands, hyperparameters, options)
+    groups, lazy = collections.defaultdict(list), are_lazy(rule, operands, hyperparameters, options)
     for i, operand in enumerate(operands):
         if operand.grad is not None:
             slot = next((x for name, x in operand.state.items() if name != "remainder"), None)
@@ -82,11 +82,18 @@ def run(
             "positions": positions if len(positions) < len(operands) else [],
         }
         calls.append(call | shared | _gradients([operand.grad for operand in share]))
-    results = batches.all_or_none(raw_ops.fusedopt_apply, calls, ["var", "state"])
+    if all("/job:ps/" in device for device, *_ in groups):
+        # Checking first would cost a round trip to each server. They all judge the same scalars,
+        # and the gradients' indices have been checked once those are there.
+        waits = [x for call in calls for x in call["grad"] if tf.is_symbolic_tensor(x)]
+        with tf.control_dependencies([tf.group(waits)] if waits else []):
+            results = [raw_ops.fusedopt_apply(**call) for call in calls]
+    else:
+        results = batches.all_or_none(raw_ops.fusedopt_apply, calls, ["var", "state"])
     return functools.reduce(tf.logical_and, results)
 
 
-def _lazy(
+def are_lazy(
     rule: str,
     operands: Sequence[Operand],
     hyperparameters: Mapping[str, Any],

@@ -39,7 +39,7 @@ class OnlyFactors:
                 self._v.append(None)
             else:
                 self._v.append(
-                    self._add_stand_in()
+                    self._add_stand_in(variable)
                     if is_matrix
                     else self.add_variable_from_reference(variable, "r")
                 )

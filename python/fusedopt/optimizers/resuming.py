@@ -8,8 +8,7 @@ import tensorflow as tf
 
 from fusedopt._interrupts import uninterrupted
 from fusedopt._warnings import warn
-from fusedopt.ops import checks
-from fusedopt.ops.checks import Variable
+from fusedopt.ops.checks import Variable, held
 from fusedopt.optimizers import hyperparameters, layouts, saved_state
 from fusedopt.optimizers.saved_state import Contents, Saved, Waiting
 from fusedopt.optimizers.state import HasState
@@ -25,6 +24,12 @@ class Resuming(HasState):
         """Stores `variables` as stock Keras does, and a note of which weight each belongs to."""
         saved_state.write(store, self._saved())
 
+    def _trackable_children(self, save_type: Any = "checkpoint", **kwargs: Any) -> Any:
+        """A SavedModel needs every variable that its functions use. A checkpoint does not."""
+        children = super()._trackable_children(save_type, **kwargs)  # type: ignore[misc]
+        unsaved = self._fused.unsaved() if save_type == "savedmodel" else []
+        return {**children, **{f"_unsaved_{i}": x for i, x in enumerate(unsaved)}}
+
     def _saved(self) -> Saved:
         self._start_averages()
         if waiting := self._fused.waiting:
@@ -39,6 +44,7 @@ class Resuming(HasState):
         saved, state = saved_state.without_wrapper(saved_state.read(store)), self._fused
         if not saved.values:  # The model was not compiled.
             return
+        state.forget_rows()
         if state.waiting:
             self._assign(state.waiting.replaced)
         # Callbacks read the count and the rate before the first step, so those cannot wait.
@@ -164,7 +170,7 @@ class Resuming(HasState):
             for kind, variables in state.kept.items()
             for position, variable in variables.items()
         }
-        roles = [role_of.get(id(checks.unwrap("variables", x))) for x in self.variables]
+        roles = [role_of.get(id(held(x))) for x in self.variables]
         digests = list(map(layouts.digest, state.weights))
         rate = self._scheduled_rate(self._iterations)
         return Contents(self.RULE, layouts.of(state.weights), digests, roles, rate)
@@ -213,3 +219,7 @@ def set_all(optimizer: Any, values: Sequence[Any], is_built: bool) -> None:
         )
     for variable, value in zip(variables, values, strict=True):
         distribution.assign_everywhere(variable, value)
+    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    for one in getattr(inner, "optimizers", [inner]):
+        if isinstance(one, Resuming):
+            one._fused.forget_rows()

@@ -57,7 +57,7 @@ class Waiting:
 
 def write(store: MutableMapping[str, Any], saved: Saved) -> None:
     for i, value in enumerate(saved.values):
-        store[str(i)] = value.numpy() if isinstance(value, Variable) else value
+        store[str(i)] = value.numpy() if hasattr(value, "numpy") else value
         # Of a store in shards, a reader opens the one that has the first variable.
         if i == 0 and saved.contents:
             _attributes(store)[_ATTRIBUTE] = json.dumps(dataclasses.asdict(saved.contents))

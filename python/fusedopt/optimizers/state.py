@@ -11,6 +11,7 @@ from fusedopt.ops.checks import Variable
 from fusedopt.optimizers.saved_state import Waiting
 from fusedopt.optimizers.selections import Selections
 from fusedopt.step.precision import Precision
+from fusedopt.step.touched import TouchedRows
 
 
 @dataclasses.dataclass
@@ -27,6 +28,7 @@ class State:
     # How many variables the optimizer had before it was built, once it is.
     unbuilt_count: int | None = None
     waiting: Waiting | None = None
+    touched: dict[int, TouchedRows] = dataclasses.field(default_factory=dict)  # By position.
     record: tf.Variable | None = None  # Of `statistics`.
     # An iteration count, and the weights whose averages had seen no step at that count.
     unstarted: tuple[int, list[int]] | None = None
@@ -38,6 +40,16 @@ class State:
     @property
     def is_built(self) -> bool:
         return self.unbuilt_count is not None
+
+    def forget_rows(self) -> None:
+        """For when the accumulators are given other values."""
+        for rows in self.touched.values():
+            rows.forget()
+
+    def unsaved(self) -> list[tf.Variable]:
+        """Returns the variables that are no part of the optimizer's saved state."""
+        rows = [x for one in self.touched.values() for x in one.variables]
+        return rows if self.record is None else [self.record, *rows]
 
     def position_of(self, variable: Variable) -> int | None:
         return self.positions.get(id(checks.unwrap("var_list", variable)))

@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from fusedopt.ops import checks
 from fusedopt.ops.checks import Variable
 from fusedopt.optimizers.state import HasState
 from fusedopt.step import clipping, distribution, statistics
@@ -33,17 +34,11 @@ class Watching(HasState):
     def _make_record(self) -> None:
         state = self._fused
         if self.statistics and state.is_built and state.record is None:
-            state.record = statistics.new_record(len(state.weights))
+            iterations = checks.unwrap("iterations", self._iterations)
+            state.record = statistics.new_record(len(state.weights), iterations)
 
     def _recorder(self, positions: Sequence[int]) -> "statistics.Recorder | None":
         return statistics.Recorder(self._fused.record, positions) if self.statistics else None
-
-    def _trackable_children(self, save_type: Any = "checkpoint", **kwargs: Any) -> Any:
-        """A SavedModel needs every variable that its functions use. A checkpoint leaves it out."""
-        children = super()._trackable_children(save_type, **kwargs)  # type: ignore[misc]
-        if save_type == "savedmodel" and self._fused.record is not None:
-            return {**children, "_statistics": self._fused.record}
-        return children
 
 
 def note_if_skipped(

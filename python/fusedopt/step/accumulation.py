@@ -9,13 +9,27 @@ import tensorflow as tf
 from fusedopt import ops
 from fusedopt.ops import checks, dispatch, sparse
 from fusedopt.step.parameter import Gradient, Parameter
+from fusedopt.step.touched import TouchedRows
 
 
 @dataclasses.dataclass
 class Accumulation:
     steps: int
-    is_due: tf.Tensor  # Whether this call is the one that updates.
-    accumulators: list[tf.Variable]  # All of them, even those that get no gradient now.
+    call: tf.Tensor  # How many have counted so far.
+    # By position. All of them, even those that get no gradient now.
+    accumulators: dict[int, tf.Variable]
+    # The optimizer's own, by position. A step adds those that it lacks.
+    touched: dict[int, TouchedRows]
+
+    def __post_init__(self) -> None:
+        self.is_due = tf.equal((self.call + 1) % self.steps, 0)  # Whether this call updates.
+
+    def rows_of(self, position: int) -> TouchedRows:
+        """From now on, that accumulator is not for `clear` to clear."""
+        accumulator = self.accumulators.pop(position)
+        if position not in self.touched:
+            self.touched[position] = TouchedRows(accumulator)
+        return self.touched[position]
 
 
 def add(
@@ -30,8 +44,8 @@ def add(
     dispatch.run("descent", operands, values, {"maximize": True, "lazy": True})
 
 
-def touched_rows(position: int, dense: tf.Tensor, is_due: tf.Tensor) -> sparse.Coalesced:
-    """Returns the rows that are not zero, or none if the update is not due."""
+def nonzero_rows(position: int, dense: tf.Tensor, is_due: tf.Tensor) -> sparse.Coalesced:
+    """Returns them, or none if the update is not due. It reads the whole of `dense`."""
     shape = tf.shape(dense, tf.int64)
     is_touched = tf.cond(
         is_due,
@@ -43,4 +57,4 @@ def touched_rows(position: int, dense: tf.Tensor, is_due: tf.Tensor) -> sparse.C
 
 
 def clear(accumulation: Accumulation, when: tf.Tensor) -> None:
-    tf.cond(when, lambda: ops.foreach_zero(accumulation.accumulators), lambda: None)
+    tf.cond(when, lambda: ops.foreach_zero([*accumulation.accumulators.values()]), lambda: None)

@@ -28,6 +28,10 @@ class Limits:
     def of(cls, optimizer: Any) -> "Limits":
         return cls(*(_limit(optimizer, name) for name in LIMITS))
 
+    @property
+    def by_norm(self) -> bool:
+        return self.per_tensor is not None or self.overall is not None
+
     def __bool__(self) -> bool:
         return any(limit is not None for limit in vars(self).values())
 
@@ -67,7 +71,7 @@ class Clipping:
 
 def plan(limits: Limits, grads: list[Any], scale: Any, norms: tf.Tensor | None = None) -> Clipping:
     """`grads` have yet to be divided by `scale`. `norms` are theirs, if they are already known."""
-    if limits.per_tensor is None and limits.overall is None:
+    if not limits.by_norm:
         bound: Any = limits.by_value
         return Clipping(
             scale,

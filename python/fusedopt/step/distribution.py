@@ -13,12 +13,13 @@ import numpy as np
 import tensorflow as tf
 
 from fusedopt.ops import sparse
-from fusedopt.ops.checks import Variable, is_stand_in, real_dtype, unwrap
+from fusedopt.ops.checks import Variable, held, is_stand_in, real_dtype
 
 _STRATEGIES = (
     tf.distribute.MirroredStrategy,
     tf.distribute.MultiWorkerMirroredStrategy,
     tf.distribute.OneDeviceStrategy,
+    tf.distribute.ParameterServerStrategy,
 )
 
 
@@ -26,8 +27,16 @@ def check_strategy() -> None:
     strategy = tf.distribute.get_strategy()
     if tf.distribute.has_strategy() and not isinstance(strategy, _STRATEGIES):
         raise NotImplementedError(f"fusedopt does not support {type(strategy).__name__}.")
+    if has_servers() and strategy.num_replicas_in_sync > 1:
+        raise NotImplementedError(
+            "With parameter servers, fusedopt needs one device for each worker."
+        )
     if tf.distribute.in_cross_replica_context():
         raise RuntimeError("Under a strategy, apply gradients inside `strategy.run`.")
+
+
+def has_servers() -> bool:
+    return isinstance(tf.distribute.get_strategy(), tf.distribute.ParameterServerStrategy)
 
 
 def check_mirrored(owner: str, variable: tf.Variable) -> None:
@@ -91,14 +100,14 @@ def summed(tensors: list[Any]) -> list[Any]:
 
 def assign_everywhere(variable: Variable, value: Any) -> None:
     """Sets every copy at once, even from one replica's thread or while a function is traced."""
-    held = unwrap("variable", variable)
-    if is_stand_in(held):
+    target = held(variable)
+    if is_stand_in(target):
         return
     with tf.init_scope():
         if not tf.is_tensor(value):
-            value = np.asarray(value).astype(held.dtype.as_numpy_dtype)
-        for copy in getattr(held, "values", [held]):
-            copy.assign(tf.cast(value, held.dtype))
+            value = np.asarray(value).astype(target.dtype.as_numpy_dtype)
+        for copy in getattr(target, "values", [target]):
+            copy.assign(tf.cast(value, target.dtype))
 
 
 def assign_here(variable: Any, value: tf.Tensor) -> None:

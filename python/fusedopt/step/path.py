@@ -7,8 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from fusedopt.ops import dispatch, rules, scalars, sparse
-from fusedopt.step import accumulation, averaging, clipping, distribution, precision, statistics
+from fusedopt.ops import checks, dispatch, rules, scalars, sparse
+from fusedopt.step import (
+    accumulation,
+    averaging,
+    clipping,
+    distribution,
+    precision,
+    statistics,
+    touched,
+)
 from fusedopt.step.parameter import Gradient, Parameter
 
 
@@ -82,12 +90,12 @@ def take(step: Step, grads: list[Gradient]) -> Outcome:
 
 def update(
     step: Step,
-    grads: list[Gradient],
+    grads: list[Any],
     plan: clipping.Clipping,
     skip: Any,
     with_averages: bool = False,
 ) -> tf.Tensor:
-    """Calls the op, and returns whether it took the step."""
+    """Calls the op, and returns whether it took the step. A gradient may be None."""
     grads, scale = precision.narrowed(grads, [x.weight for x in step.parameters], plan.grad_scale)
     values = {**step.hyperparameters, **vars(plan), "grad_scale": scale, "found_inf": skip}
     if with_averages and step.averages:
@@ -168,19 +176,55 @@ def _accumulate(
     skip = skip if overflowed is None else skip | overflowed
     accumulation.add(step.parameters, grads, scale, skip)
 
-    totals = [tf.convert_to_tensor(x.accumulator) for x in step.parameters]
+    ends = accumulating.is_due & ~skip
+    # A subclass's clipping, and the sum of clipped shares, need whole tensors.
+    tables = [] if step.own_clipping or sums_late else _lazy_tables(step, grads)
+    rows = [accumulating.rows_of(step.parameters[i].position) for i in tables]
+    sets = [
+        (x, x.add(grads[i], accumulating.call, skip, ends))
+        for i, x in zip(tables, rows, strict=True)
+    ]
+    totals = [
+        None if i in tables else tf.convert_to_tensor(x.accumulator)
+        for i, x in enumerate(step.parameters)
+    ]
+    norms = None
+    if tables and (step.recorder or step.limits.by_norm):
+        of_tables, largest = touched.measure(sets, ends)
+        places = scalars.tensor(np.array(tables)[:, None])
+        norms = tf.tensor_scatter_nd_update(clipping.norms_of(totals), places, of_tables)
+        totals = _with(totals, tables, tf.unstack(largest))  # All that the statistics ask of them.
     if clip := step.own_clipping:  # It may keep state, so it sees only whole sums.
-        runs = accumulating.is_due & ~skip
         step = dataclasses.replace(
             step,
-            own_clipping=lambda x: tf.cond(runs, lambda: [*map(sparse.dense, clip(x))], lambda: x),
+            own_clipping=lambda x: tf.cond(ends, lambda: [*map(sparse.dense, clip(x))], lambda: x),
         )
-    totals, plan = _clipped(step, totals, np.float64(accumulating.steps), None, sums_late)
-    totals = [
-        accumulation.touched_rows(i, total, accumulating.is_due) if as_rows else total
-        for i, (total, as_rows) in enumerate(zip(totals, lazy, strict=True))
+    totals, plan = _clipped(step, totals, np.float64(accumulating.steps), norms, sums_late)
+    totals = _with(totals, tables, [None] * len(tables))
+    for i, total in enumerate(totals):
+        if lazy[i] and total is not None:
+            totals[i] = accumulation.nonzero_rows(i, total, accumulating.is_due)
+    applied = update(step, totals, plan, ~ends)
+    if tables:
+        none = [None] * len(totals)
+        touched.drain(sets, ends, lambda x: update(step, _with(none, tables, x), plan, None))
+    return applied | ~skip
+
+
+def _lazy_tables(step: Step, grads: list[Gradient]) -> list[int]:
+    pairs = zip(step.parameters, grads, strict=True)
+    operands = [x.operand(grad, with_slots=True, with_average=False) for x, grad in pairs]
+    flags = dispatch.are_lazy(step.rule, operands, step.hyperparameters, step.options)
+    return [
+        i
+        for i, x in enumerate(operands)
+        if flags[i] and isinstance(x.grad, sparse.Coalesced) and all(checks.shape_of(x.weight))
     ]
-    return update(step, totals, plan, skip | ~accumulating.is_due) | ~skip
+
+
+def _with(items: list[Any], places: list[int], values: list[Any]) -> list[Any]:
+    replaced = dict(zip(places, values, strict=True))
+    return [replaced.get(i, item) for i, item in enumerate(items)]
 
 
 def _finish_averages(

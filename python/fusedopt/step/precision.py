@@ -57,7 +57,8 @@ def narrowed(grads: list[Any], weights: list[tf.Variable], scale: Any) -> tuple[
     first moved there by a power of two.
     """
     moved = [
-        w.dtype == tf.float16 and g.dtype != w.dtype for g, w in zip(grads, weights, strict=True)
+        g is not None and w.dtype == tf.float16 and g.dtype != w.dtype
+        for g, w in zip(grads, weights, strict=True)
     ]
     if any(moved):
         is_moved = scalars.tensor(moved)
@@ -77,7 +78,9 @@ def narrowed(grads: list[Any], weights: list[tf.Variable], scale: Any) -> tuple[
             )
         ]
         scale = tf.where(is_moved, scale, old)
-    return [sparse.cast(g, w.dtype) for g, w in zip(grads, weights, strict=True)], scale
+    return [
+        g if g is None else sparse.cast(g, w.dtype) for g, w in zip(grads, weights, strict=True)
+    ], scale
 
 
 def _state_dtype(value: Any) -> str | None:

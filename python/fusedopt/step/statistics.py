@@ -32,9 +32,9 @@ class LastStep(NamedTuple):
     nonfinite_steps: tf.Tensor
 
 
-def new_record(count: int) -> tf.Variable:
+def new_record(count: int, beside: tf.Variable) -> tf.Variable:
     """Its rows are the norms and the counts. Each ends with two of the scalars."""
-    with tf.init_scope():
+    with tf.init_scope(), tf.distribute.get_strategy().extended.colocate_vars_with(beside):
         return tf.Variable(tf.zeros([2, count + 2], tf.float64), False, name="statistics")
 
 

@@ -11,16 +11,17 @@ struct Rule {
   static constexpr Descriptor kDescriptor = {
       "lion", {{"momentum"}}, {{"beta_1", kUpToOne}, {"beta_2", kUpToOne}}};
 
-  Real rate, mix1, mix2;
+  Real rate, beta1, mix1, beta2, mix2;
 
   static FUSEDOPT_INLINE Rule For(const Shared& s, double beta1, double beta2) {
-    return {Narrow<Real>(s.lr), Real(1 - beta1), Real(1 - beta2)};
+    return {Narrow<Real>(s.lr), Real(beta1), Real(1 - beta1), Real(beta2), Real(1 - beta2)};
   }
 
   template <typename Lanes>
   FUSEDOPT_INLINE Lanes Change(Lanes grad, Lanes, Lanes& m) const {
-    const Lanes direction = Sign(Blend(m, mix1, grad));
-    m = Blend(m, mix2, grad);
+    // Not Blends, in which a momentum that has overflowed would lose its sign.
+    const Lanes direction = Sign(beta1 * m + mix1 * grad);
+    m = beta2 * m + mix2 * grad;
     return rate * direction;
   }
 };

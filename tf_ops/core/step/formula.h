@@ -72,7 +72,7 @@ struct Formula {
     if constexpr (kIs<kMeasuresTerms>) {
       rule.Measure(grad, weight, terms);
     } else {
-      Lanes state[kMaxSlots];
+      Lanes state[kStates];
       terms[0] = weight;
       terms[1] = Change(grad, weight, slots, tile, factors, at, state, Streams());
     }
@@ -119,6 +119,7 @@ struct Formula {
   using UpTo = std::make_integer_sequence<int, kCount>;
   // The slots that have the weight's shape.
   using Streams = UpTo<kIsFactored ? 0 : CountOf(Rule<Real>::kDescriptor.slots)>;
+  static constexpr int kStates = Streams::size() ? Streams::size() : 1;
   template <int k>
   static constexpr bool kIsRequired = Rule<Real>::kDescriptor.slots[k].needed_by == nullptr;
 
@@ -169,7 +170,7 @@ struct Formula {
                               At at, std::integer_sequence<int, k...> streams) const {
     using Lanes = decltype(weights.Load(at, nullptr));
     const Lanes grad = Gradient(weights.Load(at.From(tile.grad_origin), tile.grad));
-    Lanes weight = weights.Load(at, tile.weight, tile.remainder), state[kMaxSlots];
+    Lanes weight = weights.Load(at, tile.weight, tile.remainder), state[kStates];
     Lanes change = Change(grad, weight, slots, tile, factors, at, state, streams);
     if constexpr (kIs<kMeasuresChange>) change = rule.rate * change;
     weight = kIs<kSetsWeight> ? change : weight - WithDecay(change, decay, weight);

@@ -1,0 +1,38 @@
+"""Mends how Keras's MultiOptimizer is saved and loaded, if it holds one of our optimizers."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+from fusedopt.adapters.keras3 import Keras3Optimizer
+
+
+def _holds_ours(multi: Any) -> bool:
+    return any(isinstance(x, Keras3Optimizer) for x in multi.optimizers)
+
+
+def _tracking(method: Callable[..., None]) -> Callable[..., None]:
+    """A `tf.train.Checkpoint` would otherwise leave out the state of every optimizer inside."""
+
+    @functools.wraps(method)
+    def tracking(multi: Any, *args: Any, **kwargs: Any) -> None:
+        method(multi, *args, **kwargs)
+        for i, optimizer in enumerate(multi.optimizers if _holds_ours(multi) else []):
+            multi._track_trackable(optimizer, f"optimizer_{i}", overwrite=True)
+
+    return tracking
+
+
+def _load_own_variables(multi: Any, store: Any) -> None:
+    """A file has each inner optimizer's state again, and Keras loads that next."""
+    if not _holds_ours(multi) or isinstance(store, dict):
+        keras.optimizers.Optimizer.load_own_variables(multi, store)
+    elif len(store.keys()):
+        multi.iterations.assign(store["0"])
+
+
+if _class := getattr(keras.optimizers, "MultiOptimizer", None):  # It came in Keras 3.15.
+    _class.__init__, _class.build = _tracking(_class.__init__), _tracking(_class.build)
+    _class.load_own_variables = _load_own_variables
