@@ -37,22 +37,22 @@ def _cycle(draws: np.ndarray, convert: Callable[[np.ndarray], Any]) -> Iterator[
 class _Tables:
     """The contenders share these weights, two slots and gradients, which take 6 GB."""
 
-    def __init__(self, count: int = _TABLES, rows: int = _ROWS) -> None:
+    def __init__(self) -> None:
         self.weights, self.m, self.v = (
-            [tf.Variable(tf.fill([rows, _WIDTH], 0.1)) for _ in range(count)] for _ in range(3)
+            [tf.Variable(tf.fill([_ROWS, _WIDTH], 0.1)) for _ in range(_TABLES)] for _ in range(3)
         )
-        self.values = [0.02 * tf.random.normal([_IDS, _WIDTH]) for _ in range(count)]
+        self.values = [0.02 * tf.random.normal([_IDS, _WIDTH]) for _ in range(_TABLES)]
         streams = zip(self.values, self.weights, self.m, self.v, strict=True)
         self._addresses = np.array([[*map(address_of, row)] for row in streams], np.uintp)
 
     def _stepping(self, apply: Callable[[Any], Any], draws: np.ndarray) -> Step:
         def step(ids: list[tf.Tensor]) -> None:
-            shape = tf.constant(self.weights[0].shape)
+            shape = tf.constant([_ROWS, _WIDTH])
             grads = [tf.IndexedSlices(*pair, shape) for pair in zip(self.values, ids, strict=True)]
             apply(zip(grads, self.weights, strict=True))
 
         traced = in_function(step)
-        batches = _cycle(draws, lambda draw: [*map(tf.constant, draw[: len(self.weights)])])
+        batches = _cycle(draws, lambda draw: [*map(tf.constant, draw)])
         return lambda: traced(next(batches))
 
     def _sharing(self, **streams: str) -> Any:

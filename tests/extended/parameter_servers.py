@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import warnings
 
@@ -70,15 +71,16 @@ def stepping(model):
 
 def fit_with_shards_gives_one_machines_weights_and_resumes():
     def new():
-        return fusedopt.tf_keras.Adagrad(0.1, global_clipnorm=1.0, use_ema=True)
+        return fusedopt.tf_keras.Adagrad(0.1, global_clipnorm=1.0, use_ema=True, statistics=True)
 
     local, expected = new_model(new())
-    logs = fit(local, callbacks=[fusedopt.callbacks.Monitor()]).history
+    fit(local)
     with STRATEGY.scope():
         (model, weights), (other, restored), (third, loaded) = (new_model(new()) for _ in range(3))
     assert len(model.trainable_variables) == 5
-    history = fit(model, callbacks=[fusedopt.callbacks.Monitor()]).history
-    assert_close([*weights, history["grad_norm"]], [*expected, logs["grad_norm"]], 1e-6)
+    fit(model)
+    norms = [one.optimizer.last_step.grad_norm for one in (model, local)]
+    assert_close([*weights, norms[0]], [*expected, norms[1]], 1e-6)
     with tempfile.TemporaryDirectory() as folder, STRATEGY.scope():
         for one in (other, third):
             one.optimizer.build(one.trainable_variables)
@@ -136,22 +138,24 @@ def an_index_out_of_range_writes_on_no_server():
 
 def training_goes_on_after_a_worker_is_killed_and_restarted():
     with STRATEGY.scope():
-        model, _ = new_model(fusedopt.tf_keras.Adagrad(0.01))
+        model, weights = new_model(fusedopt.tf_keras.Adagrad(0.01))
 
-    def interrupt(batch, logs):
-        if batch == 40:
-            while model.optimizer.iterations.numpy() < 10:
-                time.sleep(0.01)
-            TASKS["worker", 0].kill()
-            TASKS["worker", 0].wait()
-            counts.append(model.optimizer.iterations.numpy())
-            start("worker", 0)
+    def interrupt():
+        while model.optimizer.iterations.numpy() < 10:
+            time.sleep(0.01)
+        TASKS["worker", 0].kill()
+        TASKS["worker", 0].wait()
+        counts.append(model.optimizer.iterations.numpy())
+        start("worker", 0)
 
-    counts, before = [], np.mean((model(X) - Y) ** 2)
-    fit(model, 300, callbacks=[tf_keras.callbacks.LambdaCallback(on_batch_end=interrupt)])
+    counts = []
+    threading.Thread(target=interrupt, daemon=True).start()
+    fit(model, 300)
     # The step that was cut short is run again, and may have been counted already.
     assert 10 <= counts[0] < 300 <= model.optimizer.iterations.numpy() <= 301
-    assert np.mean((model(X) - Y) ** 2) < before / 10
+    unbroken, expected = new_model(fusedopt.tf_keras.Adagrad(0.01))
+    fit(unbroken, 300)
+    assert_close(weights, expected, 0.01)  # One step's change is at most that.
 
 
 def keras_3_is_refused():

@@ -89,14 +89,17 @@ def test_an_unfused_model_opens_without_fusedopt_and_its_step_converts_to_tflite
     """
     assert run_python("-c", program, tmp_path / "model.keras").split() == ["2"]
 
+    module = tf.Module()
+    module.held = [x.value for x in model.variables + model.optimizer.variables + model.metrics_variables]
     train = tf.function(lambda x, y: model.train_step((x, y))).get_concrete_function(X, Y)
-    converter = tf.lite.TFLiteConverter.from_concrete_functions([train], model)
+    tf.saved_model.save(module, tmp_path / "saved", {"train": train})
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path / "saved"))
     converter.target_spec.supported_ops = [
         tf.lite.OpsSet.TFLITE_BUILTINS,
         tf.lite.OpsSet.SELECT_TF_OPS,
     ]
     converted = converter.convert()
-    assert b"AssignVariable" in converted and b"Fusedopt" not in converted
+    assert b"velocity" in converted and b"Fusedopt" not in converted
 
 
 @pytest.mark.parametrize(

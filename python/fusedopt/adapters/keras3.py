@@ -75,7 +75,7 @@ class Keras3Optimizer(base.RuleOptimizer, keras.optimizers.Optimizer):
         if name in slots:
             shape, dtype = self._layout_of(name, reference_variable)
         if self._start_of(name):
-            initializer = keras.initializers.Constant(self._start_of(name))
+            initializer = distribution.filling(self._start_of(name))
 
         def copy_of_weight(shape: Any, dtype: str) -> tf.Tensor:
             return tf.cast(weight, dtype)

@@ -131,7 +131,7 @@ def rewrapped(old: Any, inner: Any) -> Any:
     if inner is old.inner_optimizer:
         return old
     new = type(old)(inner, old.dynamic, old.initial_scale, old.dynamic_growth_steps)
-    for name in ("_current_loss_scale", "_num_good_steps") if old.dynamic else ():
+    for name in ("_current_loss_scale", "_counter") if old.dynamic else ():
         getattr(new._loss_scale, name).assign(getattr(old._loss_scale, name))
     return new
 

@@ -98,20 +98,18 @@ class TfKerasOptimizer(base.RuleOptimizer, tf_keras.optimizers.Optimizer):
             tf.distribute.get_strategy().extended.colocate_vars_with(variable),
             distribution.filled_locally(shape, dtype, start),
         ):
-            made = self.add_variable(
-                shape,
-                dtype,
-                tf_keras.initializers.Constant(start) if start else "zeros",
-                f"{name}/{variable._shared_name}",
-            )
-        if hasattr(variable, "_sharded_container") and name != "c":
-            # As in stock, the shards' slots are listed and saved as one variable.
-            whole = variable._sharded_container()
-            builder = _ShardedVariableBuilder(len(whole.variables))
-            builder = self._sharded_variable_builders.setdefault((whole._unique_id, name), builder)
-            builder.add_shard(self._variables.pop())
-            if builder.has_all_shards():
-                self._variables.append(builder.build())
+            value = distribution.filling(start)(shape, dtype)
+            made = tf.Variable(value, False, name=f"{name}/{variable._shared_name}")
+        if name == "c" or not hasattr(variable, "_sharded_container"):
+            self._variables.append(made)
+            return made
+        # As in stock, the shards' slots are listed and saved as one variable.
+        whole = variable._sharded_container()
+        builder = _ShardedVariableBuilder(len(whole.variables))
+        builder = self._sharded_variable_builders.setdefault((whole._unique_id, name), builder)
+        builder.add_shard(made)
+        if builder.has_all_shards():
+            self._variables.append(builder.build())
         return made
 
     @tf.autograph.experimental.do_not_convert

@@ -45,6 +45,11 @@ def check_mirrored(owner: str, variable: tf.Variable) -> None:
         raise ValueError(f"The replicas would share {owner}. Create it inside `strategy.scope()`.")
 
 
+def filling(value: float) -> Callable[..., tf.Tensor]:
+    """Returns an initializer. Keras's own would pass the value through float32."""
+    return lambda shape, dtype: tf.fill(shape, tf.cast(tf.constant(value, tf.float64), dtype))
+
+
 def filled_locally(
     shape: list[int], dtype: str, value: float
 ) -> contextlib.AbstractContextManager[Any]:
@@ -55,7 +60,7 @@ def filled_locally(
     """
 
     def create_filled(create: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:
-        return create(**kwargs | {"initial_value": lambda: tf.fill(shape, tf.cast(value, dtype))})
+        return create(**kwargs | {"initial_value": lambda: filling(value)(shape, dtype)})
 
     if dtype not in ("bfloat16", "int16"):
         return contextlib.nullcontext()
