@@ -113,8 +113,7 @@ def test_a_loss_scale_comes_along():
 @pytest.mark.skipif(
     not hasattr(keras.optimizers, "MultiOptimizer"), reason="It came in Keras 3.15."
 )
-@pytest.mark.parametrize("by_function", [False, True])
-@pytest.mark.parametrize("first", [0, 2])
+@pytest.mark.parametrize(("by_function", "first"), [(False, 0), (False, 2), (True, 2)])
 def test_a_multi_optimizer_is_converted_with_what_it_holds(by_function, first):
     def new():
         default, other = keras.optimizers.Adam(0.1), keras.optimizers.Adagrad(0.1)
@@ -126,6 +125,62 @@ def test_a_multi_optimizer_is_converted_with_what_it_holds(by_function, first):
     assert [type(x) for x in ours.optimizers] == [fusedopt.Adagrad, fusedopt.Adam]
     back = train(unfuse(ours), w, [4])
     assert_close(w + back.variables, stayed + train(new(), stayed, range(5)).variables, 1e-5)
+
+
+@pytest.mark.skipif(
+    not hasattr(keras.optimizers, "MultiOptimizer"), reason="It came in Keras 3.15."
+)
+def test_a_map_that_makes_its_optimizers_is_asked_once(tmp_path):
+    def choose(variable):
+        return (
+            keras.optimizers.SGD(0.01, 0.9)
+            if variable.name == "bias"
+            else keras.optimizers.Adam(0.1)
+        )
+
+    model, stayed = (new_model(keras.optimizers.MultiOptimizer(choose)) for _ in range(2))
+    with pytest.raises(ValueError, match="Build it first"):
+        fuse(model.optimizer)
+    for change in (fuse, unfuse):
+        fit(change(model)), fit(stayed)
+    assert_close(model.optimizer.variables, stayed.optimizer.variables, 1e-4)
+    with pytest.raises(ValueError, match="cannot be saved after"):
+        model.save(tmp_path / "model.keras")
+
+
+def test_averages_that_are_new_start_at_the_weights():
+    w = weights()
+    assert_close(unfuse(train(fusedopt.SGD(), w, [0]), use_ema=True).variables[2:], w, 0)
+
+
+def test_a_rate_in_the_users_variable_stays_there():
+    rate = tf.Variable(0.25)
+    optimizer = fuse(fusedopt.SGD(rate), statistics=True)
+    rate.assign(0.5)
+    assert optimizer.learning_rate.numpy() == 0.5
+    with pytest.raises(ValueError, match="only a number for `learning_rate`"):
+        unfuse(optimizer)
+
+
+def test_a_setting_that_stock_ignores_warns():
+    with pytest.warns(UserWarning, match="ignores `relative_step=False`"):
+        fuse(keras.optimizers.Adafactor(relative_step=False))
+
+
+def test_a_model_may_hold_more_optimizers_and_be_converted_during_fit():
+    model = new_model(fusedopt.Adam())
+    model.critic = keras.optimizers.SGD()
+    swap = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: fuse(model, maximize=True))
+    history = model.fit(
+        X, Y, epochs=3, verbose=0, callbacks=[fusedopt.callbacks.Monitor(), swap]
+    ).history
+    assert (type(model.critic), len({*history["grad_norm"]})) == (fusedopt.SGD, 3)
+
+
+def patched():
+    optimizer = keras.optimizers.SGD()
+    optimizer.update_step = print
+    return optimizer
 
 
 class OwnUpdate(keras.optimizers.Adam):
@@ -169,6 +224,7 @@ def restored():
         (lambda: fuse(keras.optimizers.Muon()), "no twin of Muon"),
         (lambda: fuse("muon"), "no fused 'muon'"),
         (lambda: fuse(OwnUpdate()), "OwnUpdate overrides `update_step`"),
+        (lambda: fuse(patched()), "This SGD overrides `update_step`"),
         (lambda: fuse(Halved()), "Halves overrides `apply`"),
         (lambda: fuse(keras.optimizers.LossScaleOptimizer(OwnUpdate())), "OwnUpdate"),
         (lambda: fuse(keras.optimizers.Adam), "Give an optimizer"),

@@ -16,7 +16,7 @@ def test_it_reports_the_machine_and_passes():
     printed = run_python("-m", "fusedopt")
     assert f"TensorFlow: {tf.__version__}" in printed
     assert f"CPU:        {fusedopt.instruction_set()}" in printed
-    assert printed.count(": ok\n") == 14 * (1 + len(tf.config.list_physical_devices("GPU")))
+    assert printed.count(": ok\n") == 15 * (1 + len(tf.config.list_physical_devices("GPU")))
 
 
 @pytest.mark.parametrize("name", ["fused_adamw", "apply_adam", "apply_lars"])

@@ -108,7 +108,7 @@ def test_an_update_neither_reads_nor_clears_the_rest_of_an_accumulator(wrap):
     assert not np.any(accumulator[:-1]) and snapshot(w[:1]) != snapshot(built(fusedopt.SGD())[:1])
 
 
-@pytest.mark.parametrize("way", ["checkpoint", "set_weights", "store", "fuse", "dense"])
+@pytest.mark.parametrize("way", ["checkpoint", "set_weights", "assign", "store", "fuse", "dense"])
 def test_rows_that_were_accumulated_elsewhere_are_not_lost(way, tmp_path):
     first, second = (fusedopt.Adagrad(0.5, gradient_accumulation_steps=2) for _ in range(2))
     w, other = built(first), built(second)
@@ -121,6 +121,9 @@ def test_rows_that_were_accumulated_elsewhere_are_not_lost(way, tmp_path):
         tf.train.Checkpoint(second).restore(tf.train.Checkpoint(first).save(tmp_path / "state"))
     elif way == "set_weights":
         second.set_weights([x.numpy() for x in first.variables])
+    elif way == "assign":
+        for target, source in zip(second.variables, first.variables, strict=True):
+            target.assign(source)
     elif way == "store":
         first.save_own_variables(store := {})
         second.load_own_variables(store)
@@ -179,6 +182,11 @@ def test_two_optimizers_fit_one_model_and_resume_to_the_same_bits(way, jit_compi
     else:
         model.save_weights(path)
         other.load_weights(path)
+        single = new()
+        single.compile(fusedopt.Adagrad(), "mse", jit_compile=False)
+        fit(single), single.save_weights(path)
+        with pytest.warns(UserWarning, match="not a MultiOptimizer's"):
+            new().load_weights(path)
     assert fit(other) == fit(model) < losses
     assert snapshot(other.weights, other.optimizer.variables) == snapshot(
         model.weights, model.optimizer.variables

@@ -17,12 +17,36 @@ _COPY, _OURS, _FUSED, _COMPILED = "copy", "ours", "torch fused", "torch compiled
 _IN_GRAPH = ", in a CUDA graph"
 _ADAM = {"lr": 1e-3, "beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8, "weight_decay": 0.01}
 _LARS = {"lr": 0.1, "momentum": 0.9, "weight_decay": 1e-4, "trust_coefficient": 1e-3}
+_MOMENTS, _EPSILON = ["momentum", "velocity"], {"epsilon": 1e-7}
+_BETAS = {"beta_1": 0.9, "beta_2": 0.999}
+_FTRL = {f"{x}_regularization_strength": 0.0 for x in ("l1", "l2", "l2_shrinkage")} | {"beta": 0.0}
+_ADAFACTOR = {"beta_2_decay": -0.8, "epsilon_1": 1e-30, "epsilon_2": 1e-3, "clip_threshold": 1.0}
+# Each rule's slots of the weights' shape, its hyperparameters, and its class in PyTorch.
+_FAMILY = {
+    "sgd": (["momentum"], {"scalar_momentum": 0.9}, "SGD"),
+    "rmsprop": (["velocity"], {"rho": 0.9, "scalar_momentum": 0.0, **_EPSILON}, "RMSprop"),
+    "adagrad": (["accumulator"], _EPSILON, "Adagrad"),
+    "adadelta": (
+        ["accumulated_grad", "accumulated_delta_var"],
+        {"rho": 0.9, **_EPSILON},
+        "Adadelta",
+    ),
+    "adamax": (["momentum", "norm"], _BETAS | _EPSILON, "Adamax"),
+    "nadam": (_MOMENTS, _BETAS | _EPSILON, "NAdam"),
+    "adafactor": ([], _ADAFACTOR, "Adafactor"),
+    "lion": (["momentum"], _BETAS, None),
+    "lamb": (_MOMENTS, _BETAS | _EPSILON, None),
+    "ftrl": (["accumulator", "linear"], {"learning_rate_power": -0.5, **_FTRL}, None),
+    "rowwise_adagrad": ([], _EPSILON, None),
+}
+# The other slots, each with the axis that it keeps.
+_FACTORS = {"adafactor": {"r": 0, "c": 1}, "rowwise_adagrad": {"accumulator": 0}}
 _TABLE_WIDTH, _ROWS_PER_ID = 64, 16
 
 Contenders = dict[str, Step]
 
 
-def _draw(engine: Engine, sizes: list[int]) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+def _draw(engine: Engine, sizes: list[Any]) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
     """Returns weights, and the gradients that they hold."""
     weights, grads = ([0.02 * torch.randn(n, device=engine.device) for n in sizes] for _ in "wg")
     for weight, grad in zip(weights, grads, strict=True):
@@ -120,20 +144,19 @@ def _lars(engine: Engine, sizes: list[int]) -> Contenders:
     }
 
 
-def _sgd(engine: Engine, sizes: list[int]) -> Contenders:
-    weights, grads = _draw(engine, sizes)
-    inputs = {"var": weights, "grad": grads, "lr": 0.01}
-    ours = _ours(engine, "Apply(sgd)", ["momentum"], torch.float32, **inputs, scalar_momentum=0.9)
-    return ours | {_FUSED: torch.optim.SGD(weights, 0.01, 0.9, fused=True).step}
-
-
-def _rmsprop(engine: Engine, sizes: list[int]) -> Contenders:
-    weights, grads = _draw(engine, sizes)
-    inputs = {"var": weights, "grad": grads, "lr": 1e-3, "rho": 0.9, "epsilon": 1e-7}
-    ours = _ours(
-        engine, "Apply(rmsprop)", ["velocity"], torch.float32, **inputs, scalar_momentum=0.0
-    )
-    return ours | {"torch foreach": torch.optim.RMSprop(weights, foreach=True).step}
+def _member(rule: str, engine: Engine, sizes: list[int]) -> Contenders:
+    slots, settings, peer = _FAMILY[rule]
+    shapes = [(size // math.gcd(size, 256), math.gcd(size, 256)) for size in sizes]
+    weights, grads = _draw(engine, shapes)
+    inputs = {"var": weights, "grad": grads, "lr": 1e-3, **settings}
+    for name, axis in _FACTORS.get(rule, {}).items():
+        inputs[name] = [torch.zeros(shape[axis], device=engine.device) for shape in shapes]
+    ours = _ours(engine, f"Apply({rule})", slots, torch.float32, **inputs)
+    if peer is None:
+        return ours
+    form = "fused" if peer == "SGD" else "foreach"
+    arguments = {form: True} | ({"momentum": 0.9} if peer == "SGD" else {})
+    return ours | {f"torch {form}": getattr(torch.optim, peer)(weights, 1e-3, **arguments).step}
 
 
 def _lazy(engine: Engine, sizes: list[int], padding: float = 0) -> Contenders:
@@ -174,8 +197,7 @@ _ROWS = {
     "AdamW, 1000 small": _Row(_adam, shapes.small, {_FUSED: 3.0}),
     "Adam, ResNet-50": _Row(functools.partial(_adam, op="ApplyAdam")),
     "LARS, ResNet-50": _Row(_lars),
-    "SGD with momentum, ResNet-50": _Row(_sgd),
-    "RMSprop, ResNet-50": _Row(_rmsprop),
+    **{f"{rule}, ResNet-50": _Row(functools.partial(_member, rule)) for rule in _FAMILY},
     "AdamW with a global norm's clipping, ResNet-50": _Row(_clipped),
     "AdamW with bfloat16 state, ResNet-50": _Row(_narrow_state),
     "lazy AdamW, uniform ids": _Row(_lazy, _table),

@@ -36,6 +36,16 @@ class Monitor(keras.callbacks.Callback):
         self.nonfinite: dict[str, int] = {}
 
     def on_train_begin(self, logs: Any = None) -> None:
+        self._epoch, self._skipped, self.nonfinite = 0, 0.0, {}
+        self._named: list[str] = []
+        self._restore()  # If an error ended the last `fit`.
+        self._attach()
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        if not isinstance(self.model.train_function, _WithStatistics):  # As after `fuse`.
+            self._attach()
+
+    def _attach(self) -> None:
         model = self.model
         self._optimizers = held_by(model.optimizer)
         for optimizer in self._optimizers:
@@ -49,10 +59,7 @@ class Monitor(keras.callbacks.Callback):
                 optimizer._fused.is_traced = False  # It is traced again below.
                 optimizer.statistics = True
             model.make_train_function(force=True)
-        self._epoch, self._skipped, self.nonfinite = 0, 0.0, {}
-        self._named: list[str] = []
         self._before = self._counts()
-        self._restore()  # If an error ended the last `fit`.
         # Added here, they reach every callback, wherever this one stands in the list.
         model.train_function = _WithStatistics(model.train_function, self._optimizers)
 

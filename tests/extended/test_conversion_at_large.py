@@ -90,7 +90,9 @@ def test_an_unfused_model_opens_without_fusedopt_and_its_step_converts_to_tflite
     assert run_python("-c", program, tmp_path / "model.keras").split() == ["2"]
 
     module = tf.Module()
-    module.held = [x.value for x in model.variables + model.optimizer.variables + model.metrics_variables]
+    module.held = [
+        x.value for x in model.variables + model.optimizer.variables + model.metrics_variables
+    ]
     train = tf.function(lambda x, y: model.train_step((x, y))).get_concrete_function(X, Y)
     tf.saved_model.save(module, tmp_path / "saved", {"train": train})
     converter = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path / "saved"))

@@ -1,5 +1,6 @@
 """The examples, briefly."""
 
+import pytest
 from support import ROOT, run_python
 
 
@@ -18,3 +19,10 @@ def test_16_bit_runs_end_near_float32_where_stock_keras_does_not_learn(tmp_path)
     assert all(abs(loss / full - 1) < 0.01 for loss in [stock, *narrow])
     assert (len(narrow), full < 3, stuck > 4) == (2, True, True)
     assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("flags", [[], ["--servers"]], ids=["one machine", "servers"])
+def test_the_click_model_learns_as_with_stock_keras(flags):
+    printed = run_python(ROOT / "examples/clicks.py", "--rows", 1000, *flags)
+    stock, ours = (float(row.split()[-1]) for row in printed.splitlines()[1:])
+    assert ours > max(0.7, stock - 0.02)

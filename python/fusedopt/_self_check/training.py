@@ -49,6 +49,28 @@ def _clipped_and_scaled() -> Any:
     return fusedopt.LossScaleOptimizer(inner, initial_scale=512.0, dynamic_growth_steps=2)
 
 
+def _family(jit: bool | None) -> list[Array]:
+    """One step of each other rule, each on a matrix and a vector of its own."""
+    names = {*fusedopt.optimizers.__all__} - {"Adam", "AdamW", "LARS", "LossScaleOptimizer"}
+    random = np.random.default_rng(0)
+    start, grads = (
+        [random.standard_normal(shape, np.float32) for shape in [(150, 70), (9,)]] for _ in range(2)
+    )
+    runs = [(getattr(fusedopt, name)(0.5), [*map(tf.Variable, start)]) for name in sorted(names)]
+
+    def apply(grads: list[tf.Tensor]) -> None:
+        for optimizer, weights in runs:
+            optimizer.apply(grads, weights)
+
+    for optimizer, weights in runs:
+        optimizer.build(weights)
+    step = apply if jit is None else tf.function(apply, jit_compile=jit, autograph=False)
+    step([*map(tf.constant, grads)])
+    return [
+        x.numpy() - before for _, weights in runs for x, before in zip(weights, start, strict=True)
+    ]
+
+
 def _fit(jit: bool | None) -> list[Array]:
     random = np.random.default_rng(0)
     layers = [keras.layers.Embedding(50, 8), keras.layers.Flatten(), keras.layers.Dense(16, "tanh")]
@@ -85,6 +107,7 @@ _RUNS: dict[str, Run] = {
         _steps, lambda: fusedopt.Adam(0.1, state_dtype="bfloat16")
     ),
     "LARS": functools.partial(_steps, lambda: fusedopt.LARS(1.0, trust_coefficient=0.1)),
+    "the other rules": _family,
     "sparse": functools.partial(_steps, lambda: fusedopt.AdamW(0.1), sparse=True),
     "lazy": functools.partial(_steps, lambda: fusedopt.Adam(0.1, lazy=True), sparse=True),
     "clipping and loss scaling": functools.partial(_steps, _clipped_and_scaled, overflow_at=1),

@@ -24,15 +24,16 @@ def optimizer(cls: arguments.Optimizer) -> arguments.Optimizer:
     return arguments.from_descriptor(cls)
 
 
-def _before_restoring(variable: keras.Variable, touched: dict[int, TouchedRows]) -> None:
-    """Has a `tf.train.Checkpoint` that restores this variable make the rows unknown."""
-    vars(variable)["_restore_from_tensors"] = functools.partial(_restore, variable, touched)
+def _forget_when_set(count: keras.Variable, touched: dict[int, TouchedRows]) -> None:
+    """Whatever sets the step count, a file or the user, may be setting the accumulators too."""
+    for method in ("_direct_assign", "_restore_from_tensors"):
+        vars(count)[method] = functools.partial(_set, method, count, touched)
 
 
-def _restore(variable: keras.Variable, touched: dict[int, TouchedRows], tensors: Any) -> Any:
+def _set(method: str, count: keras.Variable, touched: dict[int, TouchedRows], value: Any) -> Any:
     for rows in touched.values():
         rows.forget()
-    return type(variable)._restore_from_tensors(variable, tensors)
+    return getattr(type(count), method)(count, value)
 
 
 class Keras3Optimizer(base.RuleOptimizer, keras.optimizers.Optimizer):
@@ -52,6 +53,7 @@ class Keras3Optimizer(base.RuleOptimizer, keras.optimizers.Optimizer):
         super().__init__(learning_rate=(lambda: rate) if given else rate, **kwargs)
         if given:
             self._learning_rate = keras.Variable(rate, trainable=False, name="learning_rate")
+            self._fused.given_rate = rate
 
     def build(self, var_list: Iterable[Variable]) -> None:
         """Creates the slots, and settles which variables each exclusion and factor holds."""
@@ -59,7 +61,7 @@ class Keras3Optimizer(base.RuleOptimizer, keras.optimizers.Optimizer):
             with self._building(var_list) as variables:
                 super().build(variables)
             if self.gradient_accumulation_steps:
-                _before_restoring(self._iterations, self._fused.touched)
+                _forget_when_set(self._iterations, self._fused.touched)
 
     def add_variable_from_reference(
         self, reference_variable: Variable, name: str | None = None, initializer: Any = "zeros"

@@ -6,7 +6,9 @@ from typing import Any
 
 import keras
 
+from fusedopt._warnings import warn
 from fusedopt.adapters.keras3 import Keras3Optimizer
+from fusedopt.optimizers import saved_state
 
 
 def _holds_ours(multi: Any) -> bool:
@@ -29,8 +31,12 @@ def _load_own_variables(multi: Any, store: Any) -> None:
     """A file has each inner optimizer's state again, and Keras loads that next."""
     if not _holds_ours(multi) or isinstance(store, dict):
         keras.optimizers.Optimizer.load_own_variables(multi, store)
-    elif len(store.keys()):
-        multi.iterations.assign(store["0"])
+        return
+    saved = saved_state.read(store, most=3)
+    if saved_state.is_wrappers(saved.values) and saved.contents is None:
+        multi.iterations.assign(saved.values[0])
+    elif saved.values and saved.is_trained:
+        warn(f"The saved state is not a MultiOptimizer's, so `{multi.name}` does not load it.")
 
 
 if _class := getattr(keras.optimizers, "MultiOptimizer", None):  # It came in Keras 3.15.

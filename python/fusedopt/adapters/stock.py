@@ -1,5 +1,6 @@
 """What `fuse` and `unfuse` need of an optimizer or a model, which neither Keras makes public."""
 
+import dataclasses
 import gc
 import sys
 from collections.abc import Callable, Collection
@@ -8,9 +9,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from fusedopt.ops.checks import Variable
+from fusedopt.ops.checks import Variable, held
 from fusedopt.optimizers.base import RuleOptimizer
 from fusedopt.optimizers.loss_scale import held_by
+from fusedopt.step import distribution
 
 # Attributes that hold variables, but no state of their own.
 _NOT_STATE = {"_variables", "_trainable_variables", "_learning_rate", "_current_learning_rate"}
@@ -24,8 +26,8 @@ def library_of(cls: type) -> Any:
 
 def is_optimizer(value: Any) -> bool:
     library = library_of(type(value))
-    held = getattr(value, "inner_optimizer", value)
-    return library is not None and isinstance(held, library.optimizers.Optimizer)
+    inner = getattr(value, "inner_optimizer", value)
+    return library is not None and isinstance(inner, library.optimizers.Optimizer)
 
 
 def count_of(optimizer: Any) -> int:
@@ -34,6 +36,8 @@ def count_of(optimizer: Any) -> int:
 
 def rate_of(optimizer: Any) -> Any:
     rate = optimizer._learning_rate
+    if isinstance(optimizer, RuleOptimizer) and held(rate) is optimizer._fused.given_rate:
+        return held(rate)
     return float(rate.numpy()) if isinstance(rate, Variable) else rate
 
 
@@ -86,8 +90,7 @@ def _with_keys(
         alive = [x for x in gc.get_objects() if issubclass(type(x), Variable)]
         # A wrapper has the key of the variable inside it, and is the one that a model lists.
         for variable in sorted(alive, key=_depth):
-            held = vars(variable).get("_value", variable)
-            if getattr(held, "_unique_id", None) in missing:
+            if getattr(vars(variable).get("_value", variable), "_unique_id", None) in missing:
                 found[optimizer._var_key(variable)] = variable
     return [found[key] for key in keys if key in found]
 
@@ -110,20 +113,63 @@ def paired_state(old: Any, new: Any) -> list[tuple[Variable, Variable]]:
 
 
 def resume(old: Any, new: Any) -> None:
-    """tf-keras's Nadam also counts steps in Python, and no file holds its product."""
+    """Sets what `new` needs for going on, and `old` has no variable for."""
+    if (
+        isinstance(new, keras.optimizers.Optimizer)
+        and new.built
+        and new.use_ema
+        and not old.use_ema
+    ):
+        # Stock's start at zero, which only its first step replaces.
+        for average, weight in zip(
+            new._model_variables_moving_average, new._trainable_variables, strict=True
+        ):
+            if average is not None:
+                distribution.assign_everywhere(average, weight)
+    # tf-keras's Nadam also counts steps in Python, and no file holds its product.
     if hasattr(new, "_u_product_counter"):
         new._u_product_counter = count_of(new) + 1
         if isinstance(old, RuleOptimizer):
             new._u_product.assign(old._product())  # type: ignore[attr-defined]
 
 
-def converted_map(multi: Any, convert: Callable[[Any], Any]) -> Any:
+def converted_map(multi: Any, convert: Callable[[Any], Any], known: list[Variable] | None) -> Any:
     """Returns a MultiOptimizer's map, with each optimizer converted."""
     mapping = multi._optimizer_map
-    if type(mapping) is not keras.optimizers.OptimizerMap:
-        return lambda variable: convert(mapping(variable))
-    converted = {pattern: convert(optimizer) for pattern, optimizer in mapping.items()}
-    return keras.optimizers.OptimizerMap(convert(mapping.default_optimizer), converted)
+    if type(mapping) is keras.optimizers.OptimizerMap:
+        converted = {pattern: convert(optimizer) for pattern, optimizer in mapping.items()}
+        return keras.optimizers.OptimizerMap(convert(mapping.default_optimizer), converted)
+    if multi.built:  # A function may make a new optimizer at each call.
+        chosen = {key: multi.optimizers[i] for key, i in multi._var_to_optimizer_idx.items()}
+    elif known:
+        chosen = {multi._var_key(variable): mapping(variable) for variable in known}
+    else:
+        raise ValueError(
+            "The MultiOptimizer's map is a function, so its optimizers are not known yet. Build it "
+            "first, or pass a built model."
+        )
+    return _Assignment({key: convert(x) for key, x in chosen.items()}, multi._var_key)
+
+
+@dataclasses.dataclass
+class _Assignment:
+    """What a MultiOptimizer's function gave for each variable."""
+
+    optimizers: dict[str, Any]
+    key_of: Callable[[Variable], str]
+
+    def __call__(self, variable: Variable) -> Any:
+        if self.key_of(variable) not in self.optimizers:
+            raise ValueError(
+                f"`{variable.name}` was not trained when this optimizer was converted."
+            )
+        return self.optimizers[self.key_of(variable)]
+
+    def get_config(self) -> dict[str, Any]:
+        raise ValueError(
+            "A MultiOptimizer whose map was a function cannot be saved after `fuse` or `unfuse`. "
+            "Use an OptimizerMap, or `save_weights`."
+        )
 
 
 def rewrapped(old: Any, inner: Any) -> Any:
@@ -136,7 +182,7 @@ def rewrapped(old: Any, inner: Any) -> Any:
     return new
 
 
-def replace_optimizer(model: Any, optimizer: Any) -> None:
+def replace_optimizers(model: Any, optimizer: Any, others: dict[str, Any]) -> None:
     """`compile` would make the metrics anew. The config is what `model.save` writes."""
     config = model._compile_config.config
     # `compile` adds its own loss scaling again when the model is loaded.
@@ -145,5 +191,7 @@ def replace_optimizer(model: Any, optimizer: Any) -> None:
         getattr(optimizer, "inner_optimizer", optimizer) if was_added else optimizer
     )
     model.optimizer = optimizer
+    for name, other in others.items():
+        setattr(model, name, other)
     if model.train_function is not None:
         model.make_train_function(force=True)

@@ -23,7 +23,7 @@ def fuse(target: Any, /, **arguments: Any) -> Any:
     Args:
         target: An optimizer of Keras 3 or tf-keras, which may be a `LossScaleOptimizer` or a
             `MultiOptimizer`, or already ours. Or a name, such as `"adam"`. Or a compiled model,
-            whose optimizer is replaced in place, and which is then returned.
+            whose optimizers are replaced in place, and which is then returned.
         **arguments: Settings to add or change, such as `state_dtype`.
 
     Raises:
@@ -66,29 +66,32 @@ def _convert(target: Any, fused: bool, arguments: dict[str, Any]) -> Any:
             f"optimizers have no twins. Received: {old!r}"
         )
     known = list(target.trainable_variables) if is_model else None
-    with distribution.scope_of(held_by(old)[0] if held_by(old) else old):
-        stock.build_if_restored(old, known)
-        done: dict[int, Any] = {}
+    done: list[tuple[Any, Any]] = []
 
-        def convert(one: Any) -> Any:
-            if id(one) not in done:
-                done[id(one)] = _wrapper(one, convert, fused, known) or single.convert(
-                    one, fused, arguments, known
-                )
-            return done[id(one)]
+    def convert(one: Any, known: list[Any] | None) -> Any:
+        if (new := next((new for seen, new in done if seen is one), None)) is None:
+            with distribution.scope_of((held_by(one) or [one])[0]):
+                stock.build_if_restored(one, known)
+                new = _wrapper(one, lambda x: convert(x, known), fused, known)
+                new = new or single.convert(one, fused, arguments, known)
+            done.append((one, new))
+        return new
 
-        new = convert(old)
+    new = convert(old, known)
     if not is_model:
         return new
-    stock.replace_optimizer(target, new)
+    # A model with its own `train_step` may hold more, as a GAN does.
+    others = {name: x for name, x in vars(target).items() if stock.is_optimizer(x)}
+    stock.replace_optimizers(target, new, {name: convert(x, None) for name, x in others.items()})
     return target
 
 
 def _wrapper(old: Any, convert: Callable[[Any], Any], fused: bool, known: Any) -> Any:
     """Converts one that holds other optimizers. For any other it returns None."""
-    if isinstance(old, getattr(keras.optimizers, "MultiOptimizer", ())):
+    multi: Any = getattr(keras.optimizers, "MultiOptimizer", ())
+    if isinstance(old, multi):
         single.check_overrides(old, [keras.optimizers.MultiOptimizer])
-        mapping = stock.converted_map(old, convert)
+        mapping = stock.converted_map(old, convert, known)
         new = keras.optimizers.MultiOptimizer(mapping, old.loss_scale_factor, old.name)
     elif isinstance(old, keras.optimizers.LossScaleOptimizer):
         classes = [keras.optimizers.LossScaleOptimizer, LossScaleOptimizer]

@@ -37,7 +37,9 @@ def convert(old: Any, fused: bool, arguments: dict[str, Any], known: list[Variab
         return old
     library = stock.library_of(type(old))
     names = [name for name in optimizers.__all__ if name != "LossScaleOptimizer"]
-    pairs = [(getattr(library.optimizers, x, None), getattr(ours(library), x)) for x in names]
+    pairs: list[tuple[Any, Any]] = [
+        (getattr(library.optimizers, x, None), getattr(ours(library), x)) for x in names
+    ]
     nearest = check_overrides(old, [cls for pair in pairs for cls in pair])
     theirs, twin = next(pair for pair in pairs if nearest in pair)
     if not fused and theirs is None:
@@ -48,6 +50,11 @@ def convert(old: Any, fused: bool, arguments: dict[str, Any], known: list[Variab
     if steps in arguments and arguments[steps] != values.get(steps) and stock.count_of(old):
         raise ValueError(f"`{steps}` cannot change in mid-run, as the step count depends on it.")
     values |= arguments
+    if is_ours != fused and not values.get("relative_step", True):
+        warn(
+            "Stock Keras ignores `relative_step=False`, and fusedopt does not. Their steps differ "
+            "once `1 / sqrt(step)` is below the learning rate."
+        )
     variables = stock.built_on(old, known)
     new = twin(**values) if fused else theirs(**_for_stock(values, twin, theirs, variables))
     _copy_selections(old, new, variables or known)
@@ -63,13 +70,18 @@ def check_overrides(optimizer: Any, classes: Sequence[Any]) -> type:
     nearest = next((cls for cls in lineage if cls in classes), None)
     if nearest is None:
         raise TypeError(f"fusedopt has no twin of {lineage[0].__name__}.")
-    for cls in lineage:
-        own = {} if cls in nearest.__mro__ else vars(cls)
+    owners = [(cls.__name__, vars(cls)) for cls in lineage if cls not in nearest.__mro__]
+    patched = {
+        x: y
+        for x, y in vars(optimizer).items()
+        if callable(y) and inspect.isfunction(getattr(nearest, x, None))
+    }
+    for owner, own in [*owners, (f"This {lineage[0].__name__}", patched)]:
         for name in own.keys() - {"__init__", "get_config", "from_config"}:
-            if hasattr(own[name], "__get__") and hasattr(nearest, name) and name[:2] != "__":
+            is_method = callable(own[name]) or hasattr(own[name], "__get__")
+            if is_method and hasattr(nearest, name) and name[:2] != "__":
                 raise TypeError(
-                    f"{cls.__name__} overrides `{name}`, which a twin of {nearest.__name__} would "
-                    "not do."
+                    f"{owner} overrides `{name}`, which a twin of {nearest.__name__} would not do."
                 )
     return nearest
 
@@ -106,7 +118,7 @@ def _for_stock(
                 f"Stock Keras lacks `{name}={value!r}`. To give it up, pass `{name}={default!r}`."
             )
     for name, value in kept.items():
-        if name != "learning_rate" and (callable(value) or tf.is_tensor(value)):
+        if tf.is_tensor(value) or (callable(value) and name != "learning_rate"):
             raise ValueError(f"Stock Keras takes only a number for `{name}`. Pass one.")
     return kept
 
@@ -162,6 +174,8 @@ def copy_state(old: Any, new: Any) -> None:
     if isinstance(old, RuleOptimizer) and isinstance(new, RuleOptimizer):
         remainders = [x._fused.kept.get("remainder", {}).values() for x in (old, new)]
         pairs += zip(*remainders, strict=False)
+        if old._fused.record is not None and new._fused.record is not None:
+            pairs.append((old._fused.record, new._fused.record))
     for source, target in pairs:
         if not checks.is_stand_in(source):
             distribution.assign_everywhere(target, tf.convert_to_tensor(source))

@@ -23,7 +23,9 @@ class OnlyFactors:
 
     def build(self: Any, var_list: list[checks.Variable]) -> None:
         self.STOCK_BASE.build(self, var_list)
-        self._built, self._r, self._c, self._v = True, [], [], []
+        self._built = True
+        for name in ("_r", "_c", "_v"):
+            setattr(self, name, [])
         for variable in var_list:
             is_matrix = len(checks.shape_of(variable)) > 1
             is_updated = not getattr(variable, "overwrite_with_gradient", False)

@@ -27,6 +27,7 @@ class State:
     kept: dict[str, dict[int, tf.Variable]] = dataclasses.field(default_factory=dict)
     # How many variables the optimizer had before it was built, once it is.
     unbuilt_count: int | None = None
+    given_rate: tf.Variable | None = None  # If the user gave the learning rate as a variable.
     waiting: Waiting | None = None
     touched: dict[int, TouchedRows] = dataclasses.field(default_factory=dict)  # By position.
     record: tf.Variable | None = None  # Of `statistics`.

@@ -9,6 +9,7 @@ from fusedopt.ops import checks
 from fusedopt.ops.checks import Variable
 from fusedopt.optimizers.state import HasState
 from fusedopt.step import clipping, distribution, statistics
+from fusedopt.step.statistics import LastStep, Recorder
 
 
 class Watching(HasState):
@@ -17,7 +18,7 @@ class Watching(HasState):
     statistics = False
 
     @property
-    def last_step(self) -> "statistics.LastStep":
+    def last_step(self) -> LastStep:
         """The last step's gradient norms, and whether it was clipped or skipped."""
         if not (self.statistics and self._fused.is_built):
             raise AttributeError(
@@ -37,8 +38,8 @@ class Watching(HasState):
             iterations = checks.unwrap("iterations", self._iterations)
             state.record = statistics.new_record(len(state.weights), iterations)
 
-    def _recorder(self, positions: Sequence[int]) -> "statistics.Recorder | None":
-        return statistics.Recorder(self._fused.record, positions) if self.statistics else None
+    def _recorder(self, positions: Sequence[int]) -> Recorder | None:
+        return Recorder(self._fused.record, positions) if self.statistics else None
 
 
 def note_if_skipped(
@@ -55,6 +56,6 @@ def note_if_skipped(
         places = [optimizer._fused.position_of(variable) for _, variable in pairs]
         own = {i: place for i, place in enumerate(places) if place is not None}
         if own:
-            recorder = statistics.Recorder(optimizer._fused.record, [*own.values()])
+            recorder = Recorder(optimizer._fused.record, [*own.values()])
             recorder.observe(tf.gather(norms, [*own]), scale, False, are_shares=False)
             recorder.write(skipped, when=skipped)

@@ -124,13 +124,13 @@ def _over_chunks(
     sets: Sets, when: tf.Tensor, body: Callable[..., list[Any]], start: list[Any]
 ) -> list[Any]:
     end = tf.reduce_max([one.chunks(count) for one, count in sets]) * tf.cast(when, tf.int64)
-    _, *results = tf.while_loop(
+    results = tf.while_loop(
         lambda number, *_: number < end,
         lambda number, *held: [number + 1, *body(number, *held)],
         [tf.zeros([], tf.int64), *start],
         parallel_iterations=1,
     )
-    return results
+    return list(results[1:])
 
 
 # A mirrored variable's own methods would call on the other replicas.
