@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PIP := $(BIN)/python -m pip install --quiet
+PIP := $(BIN)/python -m pip install --quiet --no-compile
 BAZEL_SH := PYTHON=$(BIN)/python scripts/bazel.sh
 CC_FILES = $(shell find tf_ops benchmarks -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
@@ -39,6 +39,7 @@ test-extended: wheel $(VENV)/.peers
 test-long: override CONFIGURE += --cuda
 test-long: wheels build $(VENV)/.test $(VENV)/.peers
 	$(BIN)/python -m pytest --long tests/long tests/extended/test_malformed_calls.py $(ARGS)
+	$(BIN)/python -m pytest --long -m long tests/extended $(ARGS)
 
 benchmark: build $(VENV)/.test $(VENV)/.peers
 	$(BAZEL_SH) build //benchmarks:all

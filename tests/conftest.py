@@ -1,6 +1,7 @@
 import collections
 import dataclasses
 import functools
+import gc
 import zlib
 
 import keras
@@ -38,6 +39,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "long: runs only with --long")
     config.addinivalue_line("markers", "in_turns: the rules share out this test's cases")
     if GPUS:
         _gpu.check("GPU:0")
@@ -48,20 +50,28 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     """Unless the run is --long, the rules take turns at a shared test's cases: see rules.py."""
-    seen, places = collections.defaultdict(list), {}
+    if config.getoption("--long"):
+        return
+    seen = collections.defaultdict(list)
+    places = {item: 1 for item in items if item.get_closest_marker("long")}
     for item in items:
-        if (turns := item.get_closest_marker("in_turns")) and not config.getoption("--long"):
+        if turns := item.get_closest_marker("in_turns"):
             cases = item.callspec.params
             seen[item.function, repr(cases.get("device")), repr(cases[turns.args[0]])].append(item)
     rules = collections.Counter()
     for (test, device, _), cases in seen.items():
         rules[test, device] += 1
         is_slow = cases[0].get_closest_marker("in_turns").kwargs["is_slow"]
-        period = 5 if is_slow else min(5, len(cases))
+        period = 13 if is_slow else min(5, len(cases))
         start = rules[test, device] + zlib.crc32(test.__name__.encode())
         places |= {item: (start + k) % period for k, item in enumerate(cases)}
     config.hook.pytest_deselected(items=[item for item in items if places.get(item)])
     items[:] = [item for item in items if not places.get(item)]
+
+
+def pytest_runtest_teardown():
+    # Traced graphs pile up, and the collector would go through them all again and again.
+    gc.freeze()
 
 
 def pytest_report_header():

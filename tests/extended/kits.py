@@ -26,6 +26,11 @@ class Kit:
     def __repr__(self):
         return f"{self.keras.__name__}.{self.cls.__name__}"
 
+    def new(self, rate, epsilon, **arguments):
+        """Where there is an epsilon, a large one makes the gradients' size matter."""
+        name = {"epsilon", "epsilon_1"} & self.cls.HYPERPARAMETERS.keys()
+        return self.cls(rate, **dict.fromkeys(name, epsilon), **arguments)
+
     def variable(self, value, **arguments):
         return (tf if self.is_legacy else keras).Variable(value, **arguments)
 

@@ -32,7 +32,7 @@ def test_a_tf_keras_run_goes_there_and_back(rule, first):
 
 
 @each_library
-@pytest.mark.parametrize("by_model", [False, True])
+@pytest.mark.parametrize("by_model", [pytest.param(False, marks=pytest.mark.long), True])
 def test_a_mixed_precision_model_on_replicas_goes_on_as_before(library, by_model, tmp_path):
     def new():
         with mirrored().scope():

@@ -223,7 +223,7 @@ DTYPES = ["float32", "bfloat16", "float64", "float16"]
 def mixed_step(kit, strategy):
     with strategy.scope():
         w = [kit.variable(tf.ones([3], dtype), dtype=dtype) for dtype in DTYPES]
-        optimizer = kit.cls(0.25, epsilon=0.5)
+        optimizer = kit.new(0.25, epsilon=0.5)
         optimizer.build(w)
 
     def train():

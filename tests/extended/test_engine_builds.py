@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from support import ROOT, bazel, run_engine_test, run_python
 
 
@@ -14,14 +15,12 @@ def test_the_emulated_cuda_engine_gives_the_cpus_bits():
     assert "same bits as the CPU engine" in bazel("test", *targets, "--test_output=all")
 
 
+@pytest.mark.long
 def test_the_op_tests_pass_on_the_emulated_gpu_kernels():
     bazel("build", "//tf_ops/kernels:libemulated_gpu.so")
     library = ROOT / "bazel-bin/tf_ops/kernels/libemulated_gpu.so"
     # The slow ones add nothing to equal bits, and XLA does not use these kernels.
-    chosen = [
-        "-k",
-        "GPU and not (follow or many_equal or xla or test_properties or test_rules)",
-        f"--emulated-gpu={library}",
-    ]
+    left_out = ["follow", "many_equal", "xla", "test_properties", "test_rules", "test_tables"]
+    chosen = ["-k", f"GPU and not ({' or '.join(left_out)})", f"--emulated-gpu={library}"]
     printed = run_python("-m", "pytest", ROOT / "tests", *chosen)
     assert int(re.search(r"(\d+) passed", printed)[1]) > 250

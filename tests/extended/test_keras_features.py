@@ -1,7 +1,6 @@
 """Each feature of Keras's training, in `fit`, against stock Keras, with and without XLA."""
 
 import functools
-import itertools
 
 import fusedopt
 import keras
@@ -132,7 +131,8 @@ def fit(module, name, feature, jit_compile):
 
 
 # Adam differs from AdamW only inside the op.
-CASES = [*itertools.product(["AdamW", "LARS"], FEATURES), ("Adam", "plain")]
+CASES = [("Adam", "plain"), *(("AdamW", feature) for feature in FEATURES)]
+CASES += [pytest.param("LARS", feature, marks=pytest.mark.long) for feature in FEATURES]
 
 
 @pytest.mark.parametrize(("name", "feature"), CASES)

@@ -355,7 +355,7 @@ def test_a_copy_of_a_trained_optimizer_goes_on_from_its_state():
 @each_kit
 @built_or_not
 def test_set_weights_refuses_state_that_does_not_fit_on_a_clone_too(kit, built):
-    w, source = [tf.Variable(x) for x in arrays(0, shapes=[(2,), (3,)])], kit.cls()
+    w, source = [tf.Variable(x) for x in arrays(0, shapes=[(2,), (3,)])], kit.cls(use_ema=True)
     step(source, w, w)
     clone = kit.cls.from_config(source.get_config())
     if built:

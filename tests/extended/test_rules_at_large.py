@@ -17,7 +17,9 @@ KITS = {"keras": (keras, fusedopt), "tf_keras": (tf_keras, fusedopt.tf_keras)}
 
 def share(replica, step):
     """Replica 0's are large, and of the opposite sign."""
-    return [tf.sin(x + step) * (1 - 10 * (1 - replica)) for x in arrays(1, shapes=SHAPES)]
+    return [
+        tf.sin(x + step + replica / 2) * (1 - 10 * (1 - replica)) for x in arrays(1, shapes=SHAPES)
+    ]
 
 
 def on_replicas(new, wrap=tf.function, steps=6):

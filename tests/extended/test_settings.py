@@ -97,9 +97,9 @@ def test_whatever_is_accepted_trains_as_a_plain_number_does_and_survives_a_confi
         if kit.is_legacy and arguments.keys() & KERAS_3:
             continue
         plain = {name: np.asarray(value).item() for name, value in arguments.items()}
-        optimizer = kit.cls(0.1, epsilon=0.1, **arguments)
+        optimizer = kit.new(0.1, epsilon=0.1, **arguments)
         clone = kit.cls.from_config(json.loads(json.dumps(optimizer.get_config(), default=float)))
-        expected = trained(kit.cls(0.1, epsilon=0.1, **plain), lambda function: function)
+        expected = trained(kit.new(0.1, epsilon=0.1, **plain), lambda function: function)
         assert trained(optimizer, tf.function) == expected, arguments
         assert trained(clone, lambda function: function) == expected, arguments
 
@@ -115,10 +115,14 @@ def test_a_function_survives_a_config_given_its_name(kit):
 
 
 def changes(kit):
-    own = {"momentum": 0.5, "nesterov": True} if "LARS" in repr(kit) else {"beta_1": 0.5}
-    own |= {} if "LARS" in repr(kit) else {"maximize": True, "epsilon_mode": "torch"}
+    own = {"maximize": True}
+    if kit.cls.RULE == "adam":
+        own |= {"beta_1": 0.5, "epsilon_mode": "torch"}
+    if kit.cls.RULE == "lars":
+        own |= {"momentum": 0.5, "nesterov": True}
     schedule = kit.keras.optimizers.schedules.CosineDecay(0.05, 9)
-    return own | {"weight_decay": 0.5, "clipnorm": 0.1, "learning_rate": schedule}
+    clipped = {} if kit.cls.RULE == "lion" else {"clipnorm": 0.1}  # It sees only signs.
+    return own | clipped | {"weight_decay": 0.5, "learning_rate": schedule}
 
 
 @each_kit
@@ -126,7 +130,7 @@ def test_a_setting_changed_after_a_trace_warns_at_the_users_line_and_the_cure_wo
     for name, value in changes(kit).items():
 
         def result(first, name=name, value=value):
-            w, optimizer = [tf.Variable([3.0, 4.0])], kit.cls(0.1, epsilon=0.1)
+            w, optimizer = [tf.Variable([3.0, 4.0])], kit.new(0.1, epsilon=0.1)
             first(lambda: step(optimizer, [2 * w[0]], w))()
             if first is tf.function:
                 with pytest.warns(UserWarning, match=f"`{name}` was set after.*Compile") as caught:
@@ -147,7 +151,7 @@ def unchanged(function):
 @each_kit
 def test_what_reaches_a_traced_step_or_changes_nothing_does_not_warn(kit):
     def result(wrap):
-        w, optimizer = [tf.Variable([0.0])], kit.cls(1.0, epsilon=0.5, clipvalue=tf.Variable(1.0))
+        w, optimizer = [tf.Variable([0.0])], kit.new(1.0, epsilon=0.5, clipvalue=tf.Variable(1.0))
         run = wrap(lambda: step(optimizer, [[5.0]], w))
         run()
         optimizer.clipvalue, optimizer.learning_rate, optimizer.epsilon = 2, 0.5, 0.5
@@ -160,7 +164,7 @@ def test_what_reaches_a_traced_step_or_changes_nothing_does_not_warn(kit):
 @each_adam
 @pytest.mark.parametrize("name", ["use_ema", "amsgrad"])
 def test_a_setting_that_needs_state_is_refused_after_the_build(kit, name):
-    w, optimizer = [tf.Variable([1.0])], kit.cls(0.5, epsilon=0.0)
+    w, optimizer = [tf.Variable([1.0])], kit.new(0.5, epsilon=0.0)
     optimizer.build(w)
     with pytest.warns(UserWarning, match=f"`{name}` stays off.*new optimizer"):
         setattr(optimizer, name, True)

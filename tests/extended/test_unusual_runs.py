@@ -80,6 +80,9 @@ def test_steps_from_several_threads_are_all_counted(kit, wrap):
 @each_kit
 @pytest.mark.parametrize("shape", [[None], tf.TensorShape(None)], ids=["size", "rank"])
 def test_a_variable_whose_shape_is_left_open_trains(kit, shape, wrap):
+    if kit.is_legacy and kit.cls.RULE in ("adagrad", "ftrl"):
+        pytest.skip("tf-keras's own build needs the shape.")
+
     def result(shape):
         w = [tf.Variable([1.0, 2.0], shape=shape), tf.Variable([3.0, 4.0], shape=shape)]
         optimizer = kit.cls(0.1, use_ema=True, clipnorm=1.0)

@@ -32,7 +32,8 @@ def weight_sized_copies(optimizer):
 
 @each_class
 def test_a_fit_step_is_one_call_and_copies_no_weight(cls):
-    assert weight_sized_copies(cls()) == (0, 2)  # The other call checks the embedding's indices.
+    # Another call checks the embedding's indices. Adafactor's vectors have fewer slots.
+    assert weight_sized_copies(cls()) == (0, 2 + (cls is fusedopt.Adafactor))
 
 
 IN_COND = pytest.mark.xfail(
