@@ -98,8 +98,8 @@ def on_servers(rows: int, steps: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--servers", action="store_true", help="use tf-keras and parameter servers")
-    parser.add_argument("--rows", type=int, default=500_000, help="of each table")
-    parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--rows", type=int, default=200_000, help="of each table")
+    parser.add_argument("--steps", type=int, default=100)
     arguments = parser.parse_args()
     print(f"Generated clicks: {FIELDS} tables of {arguments.rows:,} x {WIDTH}, batch {BATCH}.")
     (on_servers if arguments.servers else on_one_machine)(arguments.rows, arguments.steps)

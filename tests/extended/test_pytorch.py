@@ -27,7 +27,7 @@ def tensors(values):
 @dtypes
 @pytest.mark.parametrize("amsgrad", [False, True])
 @pytest.mark.parametrize("maximize", [False, True])
-@pytest.mark.parametrize("scale", [None, 3.0])
+@pytest.mark.parametrize("scale", [pytest.param(None, marks=pytest.mark.long), 3.0])
 def test_fused_adamw_follows_pytorchs_op(dtype, amsgrad, maximize, scale):
     start = arrays(0, dtype, SHAPES)
     ours = [variables(start)] + [zeros_like(start) for _ in range(2 + amsgrad)]

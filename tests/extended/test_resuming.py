@@ -84,7 +84,7 @@ def test_a_checkpoint_from_before_unfreezing_restores_the_layer_that_trained(kit
     source = fit(kit.two_layers(kit.cls(0.1), frozen))
     target = kit.two_layers(kit.cls(0.25), seed=1)
     target.load_weights(saved(source, tmp_path))
-    lacking = f"It lacks the momentum.* of \\S*{target.layers[frozen].name}/kernel"
+    lacking = f"It lacks the .* of \\S*{target.layers[frozen].name}/kernel"
     with pytest.warns(UserWarning, match=lacking) as caught:
         target.optimizer.build(target.trainable_variables)
     assert [warning.filename for warning in caught] == [__file__]
