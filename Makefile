@@ -39,7 +39,7 @@ test-extended: wheel $(VENV)/.peers
 test-long: override CONFIGURE += --cuda
 test-long: wheels build $(VENV)/.test $(VENV)/.peers
 	$(BIN)/python -m pytest --long tests/long tests/extended/test_malformed_calls.py $(ARGS)
-	$(BIN)/python -m pytest --long -m long tests/extended $(ARGS)
+	$(BIN)/python -m pytest --long -m long tests tests/extended $(ARGS)
 
 benchmark: build $(VENV)/.test $(VENV)/.peers
 	$(BAZEL_SH) build //benchmarks:all

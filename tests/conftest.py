@@ -29,7 +29,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--long",
         action="store_true",
-        help="Run every case for every rule, and 25 times as many bad calls.",
+        help="Run every case for every rule, and 50 times as many bad calls.",
     )
     parser.addoption(
         "--emulated-gpu",
@@ -62,7 +62,7 @@ def pytest_collection_modifyitems(config, items):
     for (test, device, _), cases in seen.items():
         rules[test, device] += 1
         is_slow = cases[0].get_closest_marker("in_turns").kwargs["is_slow"]
-        period = 13 if is_slow else min(5, len(cases))
+        period = 13 if is_slow else 10 if len(cases) >= 10 else min(5, len(cases))
         start = rules[test, device] + zlib.crc32(test.__name__.encode())
         places |= {item: (start + k) % period for k, item in enumerate(cases)}
     config.hook.pytest_deselected(items=[item for item in items if places.get(item)])

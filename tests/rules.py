@@ -198,8 +198,8 @@ TABLE = [
 
 
 def in_turns(name, values, is_slow=False):
-    """Runs a test for each of these. Unless the run is --long, each takes only every fifth of the
-    test's other cases, or one if there are fewer. With `is_slow`, it takes fewer or none."""
+    """Runs a test for each of these. Unless the run is --long, each takes a fifth or a tenth of the
+    test's other cases, and at least one. With `is_slow`, it takes fewer or none."""
     marks = pytest.mark.parametrize(name, values, ids=lambda x: getattr(x, "__name__", repr(x)))
     return lambda test: pytest.mark.in_turns(name, is_slow=is_slow)(marks(test))
 

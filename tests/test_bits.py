@@ -67,6 +67,7 @@ def test_the_narrowest_instruction_set_rounds_every_16_bit_value():
     assert "2 passed" in printed
 
 
+@pytest.mark.long
 def test_the_widest_instruction_set_is_the_default():
     program = "import fusedopt; print(fusedopt.instruction_set())"
     assert run_python("-c", program, FUSEDOPT_CPU_ISA="").strip() == host_instruction_sets()[-1]

@@ -35,7 +35,7 @@ def test_each_option_follows_stock_keras(rule):
                 assert mine.name.rpartition("_")[2] == theirs.name.rpartition("_")[2]
 
 
-@pytest.mark.parametrize("name", ["Adam", "AdamW"])
+@pytest.mark.parametrize("name", [pytest.param("Adam", marks=pytest.mark.long), "AdamW"])
 @pytest.mark.parametrize(
     "settings",
     [

@@ -257,6 +257,7 @@ def test_one_device_strategy_follows_stock_keras():
     assert_close(run_steps(strategy, fusedopt.AdamW)[0], run_steps(strategy, stock.AdamW)[0], 1e-5)
 
 
+@pytest.mark.long
 def test_two_workers_follow_stock_keras_and_each_other():
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
         cluster = {"worker": [f"127.0.0.1:{one.getsockname()[1]}" for one in (a, b)]}

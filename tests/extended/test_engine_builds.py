@@ -6,6 +6,7 @@ import pytest
 from support import ROOT, bazel, run_engine_test, run_python
 
 
+@pytest.mark.long
 def test_neon_gives_the_same_bits():
     assert run_engine_test("--config=neon") == (["neon"], run_engine_test()[1])
 

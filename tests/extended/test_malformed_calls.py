@@ -4,13 +4,13 @@ import pytest
 import raw_calls
 import tensorflow as tf
 
-COUNTS = {"eager": 1600, "function": 200, "xla": 200}
+COUNTS = {"eager": 800, "function": 100, "xla": 100}
 REFUSALS = (tf.errors.OpError, ValueError, TypeError)
 
 
 @pytest.fixture
 def seeds(mode, request):
-    return range(COUNTS[mode] * (25 if request.config.getoption("--long") else 1))
+    return range(COUNTS[mode] * (50 if request.config.getoption("--long") else 1))
 
 
 def is_refused(make, seed, mode):

@@ -26,7 +26,7 @@ def tensors(values):
 
 @dtypes
 @pytest.mark.parametrize("amsgrad", [False, True])
-@pytest.mark.parametrize("maximize", [False, True])
+@pytest.mark.parametrize("maximize", [pytest.param(False, marks=pytest.mark.long), True])
 @pytest.mark.parametrize("scale", [pytest.param(None, marks=pytest.mark.long), 3.0])
 def test_fused_adamw_follows_pytorchs_op(dtype, amsgrad, maximize, scale):
     start = arrays(0, dtype, SHAPES)
