@@ -37,7 +37,7 @@ test-extended: wheel $(VENV)/.peers
 
 # What takes too long for every change: real installs, the limits, and many more bad calls.
 test-long: override CONFIGURE += --cuda
-test-long: wheels build $(VENV)/.test $(VENV)/.peers
+test-long: wheels wheel $(VENV)/.test $(VENV)/.peers
 	$(BIN)/python -m pytest --long tests/long tests/extended/test_malformed_calls.py $(ARGS)
 	$(BIN)/python -m pytest --long -m long tests tests/extended $(ARGS)
 

@@ -125,6 +125,7 @@ def test_every_small_size_and_every_boundary_matches_float64(rule, dtypes):
 
 @each_rule
 @pytest.mark.parametrize("count", [207, 208, 209, 417])  # A GPU launch takes 208.
+@pytest.mark.long
 def test_a_long_list_matches_float64(rule, count):
     check(rule, Case(rule, count, np.arange(count) % 7, FORMATS[:1]))
 

@@ -21,6 +21,7 @@ def test_it_reports_the_machine_and_passes():
 
 @pytest.mark.parametrize("name", ["fused_adamw", "apply_adam", "apply_lars"])
 @pytest.mark.parametrize("fault", [{"grad_scale": 1.001}, {"found_inf": True}], ids=str)
+@pytest.mark.long
 def test_a_wrong_or_skipped_update_fails_it(name, fault, monkeypatch, capsys):
     update = getattr(fusedopt.ops, name)
     monkeypatch.setattr(fusedopt.ops, name, lambda *a, **k: update(*a, **k, **fault))

@@ -98,6 +98,7 @@ def test_a_scheduled_beta_is_corrected_as_in_pytorch():
 @pytest.mark.parametrize("nesterov", [False, True])
 @pytest.mark.parametrize("clip", [False, True])
 @pytest.mark.parametrize("weight_decay", [0.0, 0.1])
+@pytest.mark.long
 def test_lars_follows_timm(dtype, nesterov, clip, weight_decay):
     shared = {"momentum": 0.9, "weight_decay": weight_decay, "nesterov": nesterov}
     assert_same_training(

@@ -80,6 +80,7 @@ def resume(folder, new, settings):
     yield fit(backup, 2, callbacks=[keras.callbacks.BackupAndRestore(folder / "backup")])
 
 
+@pytest.mark.long
 def test_every_format_resumes_in_a_new_process_to_the_same_bits(tmp_path):
     expected = []
     for new, settings in RUNS:
@@ -223,6 +224,7 @@ def test_a_config_holds_lazy_which_excludes_some_of_those():
     )
 
 
+@pytest.mark.long
 def test_a_keras_file_opens_without_fusedopt_if_it_is_not_compiled(tmp_path):
     model = fit(compiled(fusedopt.AdamW(0.1)))
     model.save(tmp_path / "model.keras")

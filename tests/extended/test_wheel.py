@@ -3,6 +3,7 @@
 import email
 import zipfile
 
+import pytest
 import tensorflow as tf
 from installing import Environment
 from support import ROOT
@@ -26,6 +27,7 @@ def test_it_holds_the_typed_package_and_requires_only_its_tensorflow_keras_and_n
     assert tensorflow in (f"tensorflow=={MINOR}.*", f"tensorflow-cpu=={MINOR}.*")
 
 
+@pytest.mark.long
 def test_it_trains_in_an_empty_environment(tmp_path):
     environment = Environment(tmp_path)
     environment.install(wheel())
