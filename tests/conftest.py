@@ -55,7 +55,7 @@ def pytest_collection_modifyitems(config, items):
     seen = collections.defaultdict(list)
     places = {item: 1 for item in items if item.get_closest_marker("long")}
     for item in items:
-        if turns := item.get_closest_marker("in_turns"):
+        if item not in places and (turns := item.get_closest_marker("in_turns")):
             cases = item.callspec.params
             seen[item.function, repr(cases.get("device")), repr(cases[turns.args[0]])].append(item)
     rules = collections.Counter()

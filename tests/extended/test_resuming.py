@@ -94,7 +94,8 @@ def test_a_checkpoint_from_before_unfreezing_restores_the_layer_that_trained(kit
     half = len(slots(source))
     halves = [slots(target)[:half], slots(target)[half:]]
     assert snapshot(halves[1 - frozen]) == snapshot(slots(source))
-    assert not any(np.any(x.numpy()) for x in halves[frozen])
+    start = getattr(target.optimizer, "initial_accumulator_value", 0)
+    assert all(np.isin(x.numpy(), np.float32([0, start])).all() for x in halves[frozen])
     assert (target.optimizer.iterations.numpy(), target.optimizer.learning_rate.numpy()) == (
         2,
         0.25,
