@@ -9,7 +9,7 @@ import numpy as np
 from fusedopt._warnings import some, warn
 from fusedopt.ops.checks import path_of
 from fusedopt.optimizers.base import RuleOptimizer
-from fusedopt.optimizers.loss_scale import held_by
+from fusedopt.optimizers.state import held_by
 from fusedopt.step import statistics
 
 

@@ -72,7 +72,7 @@ void RunZeroing(const Zeroing& zeroing, const LoopTable& table, const Threads& t
   });
 }
 
-// A radix sort, which takes a fifth of a comparing one's time. `keys` has room for twice as many.
+// A radix sort, which keeps equal indices in order. `keys` has room for twice as many.
 const RowKey* SortedKeys(const Coalescing& job, RowKey* keys) {
   RowKey* spare = keys + job.count;
   for (int64_t i = 0; i < job.count; ++i) keys[i] = job.Key(i);

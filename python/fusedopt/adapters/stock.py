@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from fusedopt.ops.checks import Variable, held
 from fusedopt.optimizers.base import RuleOptimizer
-from fusedopt.optimizers.loss_scale import held_by
+from fusedopt.optimizers.state import held_by
 from fusedopt.step import distribution
 
 # Attributes that hold variables, but no state of their own.
@@ -72,7 +72,7 @@ def built_on(optimizer: Any, known: list[Variable] | None) -> list[Variable] | N
 
 def exclusions_of(optimizer: Any, known: list[Variable] | None) -> tuple[list[Variable], list[str]]:
     """Returns a stock optimizer's `var_list` and `var_names` of `exclude_from_weight_decay`."""
-    keys = list(getattr(optimizer, "_exclude_from_weight_decay", []))
+    keys = dict.fromkeys(getattr(optimizer, "_exclude_from_weight_decay", []))
     listed = [x for x in known or [] if optimizer._var_key(x) in keys]
     if pattern := getattr(optimizer, "_exclude_from_weight_decay_pattern", None):
         patterns = [pattern.pattern]

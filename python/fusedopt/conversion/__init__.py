@@ -9,7 +9,8 @@ import tensorflow as tf
 from fusedopt import optimizers
 from fusedopt.adapters import stock
 from fusedopt.conversion import single
-from fusedopt.optimizers.loss_scale import LossScaleOptimizer, held_by
+from fusedopt.optimizers.loss_scale import LossScaleOptimizer
+from fusedopt.optimizers.state import held_by
 from fusedopt.step import distribution
 
 

@@ -15,6 +15,7 @@ from fusedopt.ops import checks, scalars
 from fusedopt.ops.checks import Variable
 from fusedopt.ops.rules import SHARED
 from fusedopt.optimizers import base, resuming, saved_state, settings, watching
+from fusedopt.optimizers.state import held_by
 from fusedopt.step import clipping, distribution, statistics
 
 # Halving stops here, within the op's range. A scale of 0 could never grow again.
@@ -207,12 +208,6 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
     ) -> Any:
         """As in Keras, but it leaves `config` as it is."""
         return super().from_config(dict(config), custom_objects)
-
-
-def held_by(optimizer: Any) -> list[Any]:
-    """Returns the optimizers inside any wrappers, or else the optimizer itself."""
-    inner = getattr(optimizer, "inner_optimizer", optimizer)
-    return list(getattr(inner, "optimizers", [inner]))
 
 
 @functools.wraps(keras.optimizers.LossScaleOptimizer.__init__)

@@ -11,7 +11,7 @@ from fusedopt._warnings import warn
 from fusedopt.ops.checks import Variable, held
 from fusedopt.optimizers import hyperparameters, layouts, saved_state
 from fusedopt.optimizers.saved_state import Contents, Saved, Waiting
-from fusedopt.optimizers.state import HasState
+from fusedopt.optimizers.state import HasState, held_by
 from fusedopt.step import distribution
 
 
@@ -219,7 +219,6 @@ def set_all(optimizer: Any, values: Sequence[Any], is_built: bool) -> None:
         )
     for variable, value in zip(variables, values, strict=True):
         distribution.assign_everywhere(variable, value)
-    inner = getattr(optimizer, "inner_optimizer", optimizer)
-    for one in getattr(inner, "optimizers", [inner]):
+    for one in held_by(optimizer):
         if isinstance(one, Resuming):
             one._fused.forget_rows()

@@ -72,3 +72,9 @@ class HasState:
 
     def _start_of(self, kind: str) -> float:
         return float(getattr(self, self.SLOT_STARTS[kind])) if kind in self.SLOT_STARTS else 0.0
+
+
+def held_by(optimizer: Any) -> list[Any]:
+    """Returns the optimizers inside any wrappers, or else the optimizer itself."""
+    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    return list(getattr(inner, "optimizers", [inner]))

@@ -63,14 +63,15 @@ class TouchedRows:
         )
         return count
 
+    def _length(self, count: tf.Tensor) -> tf.Tensor:
+        return tf.where(count < 0, tf.constant(self._rows, tf.int64), count)
+
     def chunks(self, count: tf.Tensor) -> tf.Tensor:
-        return (
-            tf.where(count < 0, tf.constant(self._rows, tf.int64), count) + _CHUNK - 1
-        ) // _CHUNK
+        return (self._length(count) + _CHUNK - 1) // _CHUNK
 
     def chunk(self, count: tf.Tensor, number: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Returns ids, their accumulated rows, and which count. The others repeat one, as zeros."""
-        end = tf.where(count < 0, tf.constant(self._rows, tf.int64), count)
+        end = self._length(count)
         places = number * _CHUNK + tf.range(min(_CHUNK, self._rows), dtype=tf.int64)
         inside = tf.maximum(tf.minimum(places, end - 1), 0)
         ids = tf.where(count < 0, inside, _gather(self._lists, inside))
