@@ -3,7 +3,8 @@
 # tf_ops/cpu/instruction_set.cc holds the matching run-time checks.
 _FLAGS = {
     "x86_64": {
-        "sse2": [],
+        # Few processors still have only this, and -O3 would take twice as long to compile.
+        "sse2": ["-O1"],
         "avx2": ["-mavx2", "-mf16c", "-mfma"],
         # GCC 12 warns about its own AVX-512 header.
         "avx512": ["-mavx512f", "-Wno-uninitialized"],

@@ -1,9 +1,18 @@
+load("//tf_ops/bazel:joined.bzl", "joined_library")
 load("//tf_ops/bazel:nvcc.bzl", "if_cuda")
 
-cc_library(
-    name = "node",
-    srcs = ["node.cc"],
-    hdrs = ["node.h"],
+joined_library(
+    name = "kernel",
+    srcs = [
+        "kernel.cc",
+        "node.cc",
+        "variables.cc",
+    ],
+    hdrs = [
+        "kernel.h",
+        "node.h",
+        "variables.h",
+    ],
     visibility = [
         "//tf_ops/ops:__pkg__",
         "//tf_ops/xla:__pkg__",
@@ -12,17 +21,6 @@ cc_library(
         "//tf_ops/core",
         "@tensorflow",
     ],
-)
-
-cc_library(
-    name = "kernel",
-    srcs = [
-        "kernel.cc",
-        "variables.cc",
-        "variables.h",
-    ],
-    hdrs = ["kernel.h"],
-    deps = [":node"],
 )
 
 cc_library(

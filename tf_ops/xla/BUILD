@@ -15,10 +15,11 @@ cc_library(
     name = "lowering",
     srcs = ["lowering.cc"],
     hdrs = ["lowering.h"],
+    copts = ["-O0"],  # It runs once for each compilation, and would be the build's longest file.
     deps = [
         ":call",
         "//tf_ops/core",
-        "//tf_ops/kernels:node",
+        "//tf_ops/kernels:kernel",
         "@tensorflow//:tf2xla",
     ],
 )
