@@ -57,9 +57,11 @@ def test_every_stream_is_read_and_written_16_bytes_at_a_time(compiled, rule, wei
     own = BYTES[weight] * (2 if weight == "Master" else 1) + slots * BYTES[slot]
     formula = rf"Formula<{rule}::Rule, \w+>"
     for ptx in kernels(compiled, f"Update<{formula}, {weight}, {slot}>"):
-        assert wide_accesses("ld", ptx) == (own + average + BYTES[weight]) / least
-        # Stochastic rounding may have stores of its own.
-        assert (own + average) / least <= wide_accesses("st", ptx) <= (2 * own + average) / least
+        # A call that only accumulates has loads and stores of its own, and so may stochastic
+        # rounding. An accumulator is as wide as an average.
+        loads, stores = own + 3 * average + BYTES[weight], own + 3 * average
+        assert loads / least <= wide_accesses("ld", ptx) <= (loads + BYTES[weight]) / least
+        assert stores / least <= wide_accesses("st", ptx) <= (stores + own) / least
     for ptx in kernels(compiled, f"Update<{formula}, AnyCodec"):
         assert wide_accesses("ld", ptx) >= 8 and wide_accesses("st", ptx) >= 6
     for ptx in kernels(compiled, rf"Measure<Formula<[^>]+>, {weight}|RowNorms<"):
@@ -103,6 +105,7 @@ def test_the_engine_calls_nothing_that_allocates_on_the_device_or_waits():
         "cudaLaunchKernel",
         "cudaLaunchKernelExC",
         "cudaMemcpyAsync",
+        "cudaFuncSetAttribute",
         "cudaHostAlloc",  # Once, for the alarm.
         "cudaThreadExchangeStreamCaptureMode",
         "cudaGetErrorName",

@@ -10,13 +10,13 @@
 namespace fusedopt {
 
 // Only the first four are computed on.
-enum class DType { kFloat32, kFloat64, kFloat16, kBfloat16, kInt64, kBool, kInt32, kInt16 };
+enum class DType { kFloat32, kFloat64, kFloat16, kBfloat16, kInt64, kBool, kInt32, kInt16, kInt8 };
 inline constexpr int kFloatCount = 4;
-inline constexpr const char* kDTypeNames[] = {"float32", "float64", "float16", "bfloat16",
-                                              "int64",   "bool",    "int32",   "int16"};
+inline constexpr const char* kDTypeNames[] = {"float32", "float64", "float16", "bfloat16", "int64",
+                                              "bool",    "int32",   "int16",   "int8"};
 
 constexpr int BytesOf(DType dtype) {
-  constexpr int kBytes[] = {4, 8, 2, 2, 8, 1, 4, 2};
+  constexpr int kBytes[] = {4, 8, 2, 2, 8, 1, 4, 2, 1};
   return kBytes[static_cast<int>(dtype)];
 }
 
@@ -33,11 +33,18 @@ constexpr DType RealDType(DType dtype) {
   return dtype == DType::kFloat64 ? dtype : DType::kFloat32;
 }
 
-// A gradient has its weight's type, and a moving average the type that the weight is computed in.
+// A gradient has its weight's type. A moving average and an accumulator have the type that the
+// weight is computed in.
 struct Format {
   DType weight;
   DType slot;
   bool has_master = false;  // Whether bfloat16 weights come with remainders.
+
+  // See codecs/blocks.h.
+  FUSEDOPT_INLINE bool HasBlocks() const { return slot == DType::kInt8; }
+  FUSEDOPT_INLINE Format Decoded() const {
+    return {weight, HasBlocks() ? DType::kFloat32 : slot, has_master};
+  }
 };
 
 inline constexpr Format kFormats[] = {
@@ -45,6 +52,8 @@ inline constexpr Format kFormats[] = {
     {DType::kFloat16, DType::kFloat16},  {DType::kBfloat16, DType::kBfloat16},
     {DType::kFloat16, DType::kFloat32},  {DType::kBfloat16, DType::kFloat32},
     {DType::kFloat32, DType::kBfloat16}, {DType::kFloat16, DType::kBfloat16},
+    {DType::kFloat32, DType::kInt8},     {DType::kFloat16, DType::kInt8},
+    {DType::kBfloat16, DType::kInt8},
 };
 
 }  // namespace fusedopt

@@ -13,8 +13,8 @@ class ForeachZero : public Op {
             {},
             "positions",
             /*tensor_lists=*/1,
-            {{DType::kFloat32, DType::kFloat64, DType::kFloat16, DType::kBfloat16, DType::kInt16,
-              DType::kInt32, DType::kInt64}}}) {}
+            {{DType::kFloat32, DType::kFloat64, DType::kFloat16, DType::kBfloat16, DType::kInt8,
+              DType::kInt16, DType::kInt32, DType::kInt64}}}) {}
 
   Fault Validate(const Call& call, Memory) const override {
     return CheckPositions(call.integers, "variables", call.lists[0]);

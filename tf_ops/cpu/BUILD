@@ -18,6 +18,7 @@ _SHARED = [
 per_instruction_set_library(
     name = "loops",
     srcs = [
+        "block_loops.h",
         "loops.cc",
         "norm_loops.h",
     ] + _SHARED,

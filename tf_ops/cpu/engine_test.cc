@@ -63,16 +63,18 @@ uint64_t ExpectSameEverywhere(const std::string& name, int threads, Work digest)
   return first;
 }
 
-uint64_t TestStep(int rule, int format_index, int variant, int64_t width = 0, bool lazy = false) {
+uint64_t TestStep(int rule, int format_index, int variant, int64_t width = 0, bool lazy = false,
+                  bool only_accumulates = false) {
   const Format format = kFormats[format_index];
   const std::string name = RandomStep(rule, format, variant, {}).Name();
   return ExpectSameEverywhere(name, 2 + variant, [&](const LoopTable& loops, int threads) {
-    const bool large = format_index == (variant == 1 ? 0 : (3 * variant + rule) % 8);
+    const bool large = format_index == (variant == 1 ? 0 : (3 * variant + rule) % 11);
     const int64_t rows = width ? 2 * kTileSize / width + 2 : 0;
     RandomStep random(
         rule, format, variant,
         width ? std::vector{rows * width, 0 * width, width, 3 * width} : Sizes(large));
     if (width) random.MakeSparse(width, lazy);
+    if (only_accumulates) random.OnlyAccumulate();
     const uint64_t read = random.ReadDigest(), before = random.WrittenDigest();
     for (int i = 0; i < kSteps; ++i) RunAfresh(random.step, loops, threads);
     Expect(random.ReadDigest() == read, name + " wrote an input");
@@ -124,7 +126,9 @@ void TestAll() {
     for (int lazy = 0; lazy < 2 && !is_stateless; ++lazy) {
       all = all * 31 + TestStep(rule, 0, 0, /*width=*/33, lazy);
       all = all * 31 + TestStep(rule, 5, 2, /*width=*/5000, lazy);
+      all = all * 31 + TestStep(rule, 8, 2, /*width=*/2064, lazy);
     }
+    if (!is_stateless) all = all * 31 + TestStep(rule, 10, 2, 33, false, /*only_accumulates=*/true);
   }
   for (int k = 0; k < kFloatCount; ++k) {
     const auto dtype = static_cast<DType>(k);

@@ -3,6 +3,7 @@
 #include "tf_ops/cpu/loops.h"
 
 #include "tf_ops/core/catalog.h"
+#include "tf_ops/cpu/block_loops.h"
 #include "tf_ops/cpu/norm_loops.h"
 
 namespace fusedopt::cpu::FUSEDOPT_ISA {
@@ -46,6 +47,7 @@ extern constexpr LoopTable kLoops = {
     kRuleLoops,
     {TakeNorms<float>, TakeNorms<double>, TakeNorms<Float16>, TakeNorms<Bfloat16>},
     {SumRows<float>, SumRows<double>, SumRows<Float16>, SumRows<Bfloat16>},
-    Zero};
+    Zero,
+    {{DecodeBlocks<false>, EncodeBlocks<false>}, {DecodeBlocks<true>, EncodeBlocks<true>}}};
 
 }  // namespace fusedopt::cpu::FUSEDOPT_ISA

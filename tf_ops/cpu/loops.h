@@ -2,6 +2,7 @@
 #ifndef FUSEDOPT_TF_OPS_CPU_LOOPS_H_
 #define FUSEDOPT_TF_OPS_CPU_LOOPS_H_
 
+#include "tf_ops/core/codecs/blocks.h"
 #include "tf_ops/core/formats.h"
 #include "tf_ops/core/step/matrices.h"
 #include "tf_ops/core/step/scalar_inputs.h"
@@ -31,6 +32,20 @@ struct Loops {
   void (*move_columns)(const Scalars&, const Margins&);
 };
 
+// What will be read next. Encoding is all arithmetic, so memory has time to bring this meanwhile.
+struct Upcoming {
+  const char* streams[2];
+  int bytes;  // Of an element.
+};
+
+// Each takes the blocks that hold elements [begin, end), and floats that start with `begin`.
+struct BlockLoops {
+  void (*decode)(Blocks, int64_t begin, int64_t end, float* to);
+  // Without a dither, it rounds to the nearest.
+  void (*encode)(Blocks, int64_t begin, int64_t end, const float* from, const Dither*, int stream,
+                 Upcoming);
+};
+
 // A pass is a sequence of units, each one chunk of up to this many neighbouring columns. Their
 // partial results fit in the first-level cache.
 inline constexpr int kColumnBlock = 1024;
@@ -43,6 +58,7 @@ struct LoopTable {
   // By dtype. Each writes rows [begin, end) of both outputs.
   void (*sum_rows[kFloatCount])(const Coalescing&, const RowKey* keys, int64_t begin, int64_t end);
   void (*zero_past_cache)(char* to, int64_t bytes);
+  BlockLoops blocks[2];  // By whether they are signed.
 };
 
 }  // namespace fusedopt::cpu

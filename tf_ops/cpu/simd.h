@@ -137,6 +137,46 @@ FUSEDOPT_INLINE Words PackBoth(Words a, Words b) {
 #endif
 }
 
+// A byte for each lane.
+FUSEDOPT_INLINE Words LoadBytes(const uint8_t* from) {
+#if defined(__AVX512F__)
+  return (Words)_mm512_cvtepu8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+#elif defined(__AVX2__)
+  return (Words)_mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from)));
+#else
+  return Words{from[0], from[1], from[2], from[3]};
+#endif
+}
+
+// `x` is as many vectors as have 16 lanes, each below 256.
+FUSEDOPT_INLINE void StoreSixteenBytes(const Words* x, uint8_t* to) {
+#if defined(__AVX512F__)
+  const __m128i bytes = _mm512_cvtepi32_epi8((__m512i)x[0]);
+#elif defined(__AVX2__)
+  const __m128i bytes = _mm_packus_epi16((__m128i)Pack(x[0]), (__m128i)Pack(x[1]));
+#else
+  uint8_t bytes[16];
+  for (int i = 0; i < 16; ++i) bytes[i] = x[i / 4][i % 4];
+#endif
+  __builtin_memcpy(to, &bytes, 16);
+}
+
+// It is in every lane of the result.
+FUSEDOPT_INLINE Words LargestLane(Words x) {
+#if defined(__AVX512F__)
+  x = Max(x, (Words)_mm512_shuffle_i32x4((__m512i)x, (__m512i)x, 0x4e));
+  x = Max(x, (Words)_mm512_shuffle_i32x4((__m512i)x, (__m512i)x, 0xb1));
+  x = Max(x, (Words)_mm512_shuffle_epi32((__m512i)x, _MM_PERM_BADC));
+  return Max(x, (Words)_mm512_shuffle_epi32((__m512i)x, _MM_PERM_CDAB));
+#elif defined(__AVX2__)
+  x = Max(x, (Words)_mm256_permute4x64_epi64((__m256i)x, 0x4e));
+  x = Max(x, (Words)_mm256_shuffle_epi32((__m256i)x, 0x4e));
+  return Max(x, (Words)_mm256_shuffle_epi32((__m256i)x, 0xb1));
+#else
+  return Words{} + Max(Max(x[0], x[1]), Max(x[2], x[3]));
+#endif
+}
+
 // Zeroes memory without first reading it into cache, as an ordinary store on x86 does. Arm's
 // memset does that by itself.
 FUSEDOPT_INLINE void ZeroPastCache(char* to, int64_t bytes) {

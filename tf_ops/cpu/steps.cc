@@ -25,22 +25,18 @@ struct Progress {
   std::atomic<int> ended_phases;
 };
 
-int64_t MeasuredParts(const Step& step, const TensorWork& work) {
-  return step.descriptor().Is(kNeedsNorms) ? work.Parts() : 0;
-}
-
 class Queue {
  public:
-  Queue(const Step& step, Loops loops, void* scratch)
+  Queue(const Step& step, const LoopTable& table, void* scratch)
       : step_(step),
         inputs_(step.Inputs()),
-        loops_(loops),
+        loops_(table.of_rule[step.rule](step.format)),
+        blocks_(table.blocks),
         progress_(static_cast<Progress*>(scratch)) {
     double* free = reinterpret_cast<double*>(progress_ + step.var.size);
     for (int64_t i = 0; i < step.var.size; ++i) {
-      const TensorWork work(step, i);
-      const int64_t rows = work.RowParts(), measured = MeasuredParts(step, work),
-                    updated = work.Parts();
+      const TensorWork work(step, i, inputs_.OnlyAccumulates());
+      const int64_t rows = work.RowParts(), measured = work.MeasuredParts(), updated = work.Parts();
       const int64_t first = task_count_;
       // One task takes all the phases of a small tensor.
       task_count_ += updated == 1 && rows <= 1 ? 1 : rows + measured + updated;
@@ -66,7 +62,7 @@ class Queue {
   void Do(int64_t tensor, int64_t task) {
     Progress& progress = progress_[tensor];
     Scalars scalars = inputs_.At(step_.Position(tensor));
-    const TensorWork work(step_, tensor, progress.matrix_scratch);
+    const TensorWork work(step_, tensor, inputs_.OnlyAccumulates(), progress.matrix_scratch);
     const bool is_alone = progress.end_task - progress.first_task == 1;
     int64_t part = task - progress.first_task;
     for (int phase = 0, earlier = 0; phase < kPhases; ++phase) {
@@ -93,10 +89,10 @@ class Queue {
         // Backwards: the tiles measured last are the likeliest to be in cache.
         part = progress.parts[kUpdate] - 1 - part;
       }
-      return work.Update(loops_, scalars, part);
+      return work.Update(loops_, blocks_, scalars, part);
     }
     if (phase == kMoveRows) work.MoveRows(loops_, scalars, part);
-    if (phase == kMeasure) progress.tile_sums[part] = work.Measure(loops_, scalars, part);
+    if (phase == kMeasure) progress.tile_sums[part] = work.Measure(loops_, blocks_, scalars, part);
     if (progress.unfinished[phase].fetch_sub(1, std::memory_order_acq_rel) > 1) return;
     if (phase == kMoveRows) work.MoveColumns(loops_, scalars);
     if (phase == kMeasure) MergeInPairs(Squares{}, progress.tile_sums, progress.parts[kMeasure]);
@@ -106,6 +102,7 @@ class Queue {
   const Step& step_;
   const ScalarInputs inputs_;
   const Loops loops_;
+  const BlockLoops* const blocks_;
   Progress* const progress_;  // By tensor.
   int64_t task_count_ = 0, elements_ = 0;
   alignas(64) std::atomic<int64_t> next_task_{0};
@@ -118,7 +115,7 @@ int64_t StepScratchBytes(const Step& step) {
   for (int64_t i = 0; i < step.var.size; ++i) {
     const TensorWork work(step, i);
     bytes += sizeof(Progress) + work.ScratchDoubles() * sizeof(double) +
-             MeasuredParts(step, work) * sizeof(SquareSums);
+             work.MeasuredParts() * sizeof(SquareSums);
   }
   return bytes;
 }
@@ -127,7 +124,7 @@ void RunStep(const Step& step, const LoopTable& table, const Threads& threads, v
   const bool skipped = step.Inputs().Skipped();
   if (step.applied) *step.applied = !skipped;
   if (skipped) return;
-  Queue queue(step, table.of_rule[step.rule](step.format), scratch);
+  Queue queue(step, table, scratch);
   threads.Share(queue.elements(), [&queue] { queue.Drain(); });
 }
 

@@ -9,16 +9,22 @@ namespace fusedopt::cpu {
 namespace {
 
 constexpr int kPieceSize = 4096;
-constexpr int kRowsAtOnce = 1024;
+constexpr int kDecodedSize = 2048;
+constexpr int kRowsAtOnce = 1024, kRowsAhead = 4;
 
 }  // namespace
 
-TensorWork::TensorWork(const Step& step, int64_t tensor, double* scratch)
+TensorWork::TensorWork(const Step& step, int64_t tensor, bool only_accumulates, double* scratch)
     : whole_(step.Whole(tensor)),
       rows_(step.RowsOf(tensor)),
-      format_(step.format),
-      lazy_(step.options[kLazy] && rows_.width),
-      has_columns_(step.descriptor().HasColumns()) {
+      format_(step.format.Decoded()),
+      slots_(step.descriptor().slots),
+      lazy_((step.options[kLazy] || only_accumulates) && rows_.width),
+      has_columns_(step.descriptor().HasColumns()),
+      has_blocks_(step.format.HasBlocks() && !only_accumulates),
+      is_measured_(step.descriptor().Is(kNeedsNorms) && !only_accumulates),
+      measures_slots_(step.descriptor().Is(kMeasuresChange)) {
+  if (only_accumulates) whole_.matrices = {};
   whole_.matrices.scratch = scratch;
 }
 
@@ -71,22 +77,9 @@ void TensorWork::InDensePieces(int64_t part, Use use) const {
   }
 }
 
-SquareSums TensorWork::Measure(const Loops& loops, const Scalars& scalars, int64_t part) const {
-  if (!rows_.width) return loops.measure(scalars, format_, whole_.Piece(part, kTileSize));
-  SquareSums sums[kTileSize / kPieceSize];
-  int count = 0;
-  InDensePieces(part,
-                [&](const Tile& piece) { sums[count++] = loops.measure(scalars, format_, piece); });
-  return MergeInPairs(Squares{}, sums, count);
-}
-
-void TensorWork::Update(const Loops& loops, const Scalars& scalars, int64_t part) const {
-  const auto update = [&](const Tile& tile) { loops.update(scalars, format_, tile, {}); };
-  if (!rows_.width) return update(whole_.Piece(part, kTileSize));
-  lazy_ ? UpdateRows(loops, scalars, part) : InDensePieces(part, update);
-}
-
-void TensorWork::UpdateRows(const Loops& loops, const Scalars& scalars, int64_t part) const {
+// Calls `use(places)` on the rows that count, some at a time.
+template <typename Use>
+void TensorWork::InRows(int64_t part, Use use) const {
   const int64_t width = rows_.width, length = TileCount(kTileSize, width);
   const int64_t end = std::min((part + 1) * length, rows_.count);
   const int64_t limit = whole_.end / width;
@@ -97,8 +90,82 @@ void TensorWork::UpdateRows(const Loops& loops, const Scalars& scalars, int64_t 
       places[count] = {rows_.indices[i] * width, (rows_.indices[i] - i) * width};
       count += rows_.IsFirst(i) && rows_.indices[i] < limit;
     }
-    if (count) loops.update(scalars, format_, whole_.Piece(0, width), {places, count});
+    if (count) use(Span<RowPlace>{places, count});
   }
+}
+
+// Gives each piece float32 slots, which stay in cache.
+template <typename Use>
+void TensorWork::InDecodedPieces(const BlockLoops* blocks, const Tile& tile, Use use) const {
+  alignas(64) float decoded[kMaxSlotsInBlocks][kDecodedSize];
+  for (int64_t i = 0; i < TileCount(tile.end - tile.begin, kDecodedSize); ++i) {
+    Tile piece = tile.Piece(i, kDecodedSize);
+    for (int k = 0; k < kMaxSlotsInBlocks; ++k) {
+      if (!tile.slots[k]) continue;
+      blocks[slots_[k].kind == Slot::kSigned].decode(Blocks::Of(tile.slots[k], whole_.end),
+                                                     piece.begin, piece.end, decoded[k]);
+      piece.slots[k] = OriginOf(decoded[k], piece.begin);
+    }
+    use(piece);
+  }
+}
+
+// Stores what InDecodedPieces gave. `next` is where the following piece will start.
+void TensorWork::Encode(const BlockLoops* blocks, const Tile& piece, const Dither* dither,
+                        RowPlace next) const {
+  const int bytes = BytesOf(format_.weight);
+  const auto at = [](const void* stream, int64_t offset) {
+    return reinterpret_cast<char*>(reinterpret_cast<uintptr_t>(stream) + offset);
+  };
+  const char* const streams[] = {at(piece.weight, next.begin * bytes),
+                                 at(piece.grad, (next.begin - next.grad_origin) * bytes)};
+  // Two slots fetch one stream each.
+  const bool has_both = piece.slots[0] && piece.slots[1];
+  for (int k = 0; k < kMaxSlotsInBlocks; ++k) {
+    if (!piece.slots[k]) continue;
+    blocks[slots_[k].kind == Slot::kSigned].encode(
+        Blocks::Of(whole_.slots[k], whole_.end), piece.begin, piece.end,
+        reinterpret_cast<float*>(at(piece.slots[k], piece.begin * sizeof(float))), dither, k,
+        {{streams[k], streams[has_both ? k : 1 - k]}, bytes});
+  }
+}
+
+SquareSums TensorWork::Measure(const Loops& loops, const BlockLoops* blocks, const Scalars& scalars,
+                               int64_t part) const {
+  SquareSums sums[kTileSize / kDecodedSize];
+  int count = 0;
+  const auto add = [&](const Tile& tile) { sums[count++] = loops.measure(scalars, format_, tile); };
+  const auto measure = [&](const Tile& tile) {
+    has_blocks_&& measures_slots_ ? InDecodedPieces(blocks, tile, add) : add(tile);
+  };
+  rows_.width ? InDensePieces(part, measure) : measure(whole_.Piece(part, kTileSize));
+  return MergeInPairs(Squares{}, sums, count);
+}
+
+void TensorWork::Update(const Loops& loops, const BlockLoops* blocks, const Scalars& scalars,
+                        int64_t part) const {
+  const Dither dither = scalars.MakeDither();
+  // Without `next`, the tile is followed by its neighbour.
+  const auto update = [&](const Tile& tile, const RowPlace* next = nullptr) {
+    if (!has_blocks_) return loops.update(scalars, format_, tile, {});
+    InDecodedPieces(blocks, tile, [&](const Tile& piece) {
+      loops.update(scalars, format_, piece, {});
+      Encode(blocks, piece, scalars.Dithers() ? &dither : nullptr,
+             next ? *next : RowPlace{piece.end, piece.grad_origin});
+    });
+  };
+  if (!rows_.width) return update(whole_.Piece(part, kTileSize));
+  if (!lazy_) return InDensePieces(part, update);
+  InRows(part, [&](Span<RowPlace> places) {
+    Tile row = whole_.Piece(0, rows_.width);
+    if (!has_blocks_) return loops.update(scalars, format_, row, places);
+    for (int64_t i = 0; i < places.size; ++i) {
+      row.begin = places[i].begin;
+      row.end = row.begin + rows_.width;
+      row.grad_origin = places[i].grad_origin;
+      update(row, &places[std::min(i + kRowsAhead, places.size - 1)]);
+    }
+  });
 }
 
 }  // namespace fusedopt::cpu

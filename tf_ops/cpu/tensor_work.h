@@ -13,10 +13,12 @@ namespace fusedopt::cpu {
 class TensorWork {
  public:
   // `scratch` is for a factored rule, and holds ScratchDoubles().
-  TensorWork(const Step& step, int64_t tensor, double* scratch = nullptr);
+  TensorWork(const Step& step, int64_t tensor, bool only_accumulates = false,
+             double* scratch = nullptr);
 
   int64_t Elements() const { return lazy_ ? rows_.count * rows_.width : whole_.end; }
   int64_t Parts() const;
+  int64_t MeasuredParts() const { return is_measured_ ? Parts() : 0; }
 
   // A factored rule's rows have parts of their own, and its columns follow the last of them.
   int64_t RowParts() const;
@@ -26,8 +28,10 @@ class TensorWork {
     loops.move_columns(scalars, margins());
   }
 
-  SquareSums Measure(const Loops& loops, const Scalars& scalars, int64_t part) const;
-  void Update(const Loops& loops, const Scalars& scalars, int64_t part) const;
+  SquareSums Measure(const Loops& loops, const BlockLoops* blocks, const Scalars& scalars,
+                     int64_t part) const;
+  void Update(const Loops& loops, const BlockLoops* blocks, const Scalars& scalars,
+              int64_t part) const;
 
  private:
   Margins margins() const { return {whole_, rows_, lazy_}; }
@@ -37,12 +41,18 @@ class TensorWork {
 
   template <typename Use>
   void InDensePieces(int64_t part, Use use) const;
-  void UpdateRows(const Loops& loops, const Scalars& scalars, int64_t part) const;
+  template <typename Use>
+  void InRows(int64_t part, Use use) const;
+  template <typename Use>
+  void InDecodedPieces(const BlockLoops* blocks, const Tile& tile, Use use) const;
+  void Encode(const BlockLoops* blocks, const Tile& piece, const Dither* dither,
+              RowPlace next) const;
 
   Tile whole_;
   const Rows rows_;
   const Format format_;
-  const bool lazy_, has_columns_;
+  const Slot* const slots_;
+  const bool lazy_, has_columns_, has_blocks_, is_measured_, measures_slots_;
 };
 
 }  // namespace fusedopt::cpu

@@ -261,6 +261,27 @@ void TestSparseGradients() {
   }
 }
 
+void TestSparseGradientsWithSlotsInBlocks() {
+  for (const char* rule : {"adam", "adagrad", "lamb"}) {
+    for (const auto& [width, lazy] : {std::pair{7, false}, {48, true}, {4112, true}}) {
+      RandomStep random(RuleCalled(rule), kFormats[width == 48 ? 10 : 8], 2,
+                        {(9000 / width + 5) * width, 0, width, 2 * width});
+      random.MakeSparse(width, lazy);
+      ExpectSameAsCpu(random, /*misalign=*/width == 7, /*steps=*/2);
+    }
+  }
+}
+
+void TestAStepThatOnlyAccumulates() {
+  for (int rule = 0; rule < Rules().size; ++rule) {
+    if (Rules()[rule]->Is(kStateless)) continue;
+    RandomStep random(rule, kFormats[rule % std::size(kFormats)], 2, {9 * 1000, 0, 9, 9 * 500});
+    random.MakeSparse(9, /*lazy=*/false);
+    random.OnlyAccumulate();
+    ExpectSameAsCpu(random);
+  }
+}
+
 // Nothing on the host has seen them. A sanitizer is what fails this.
 void TestWildIndicesStayInBounds() {
   for (int k = 0; k < 4; ++k) {
@@ -347,6 +368,8 @@ int main(int argc, char**) {
   TestNorms();
   TestALongListIsMeasuredAndZeroed();
   TestSparseGradients();
+  TestSparseGradientsWithSlotsInBlocks();
+  TestAStepThatOnlyAccumulates();
   TestWildIndicesStayInBounds();
   TestCoalescing();
   TestCopy();

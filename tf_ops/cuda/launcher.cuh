@@ -15,6 +15,10 @@ class Launcher {
   template <typename... Parameters, typename... Arguments>
   void Launch(void (*kernel)(Parameters...), uint32_t blocks, uint32_t threads,
               const Arguments&... arguments) {
+    // A kernel gets 48 KB of shared memory unasked, and may have some of its own.
+    if (error_ == cudaSuccess && shared_bytes > 40 << 10) {
+      error_ = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, 48 << 10);
+    }
     if (error_ != cudaSuccess) return;
     cudaLaunchConfig_t config = {};
     config.gridDim.x = blocks;

@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(kMarginThreads, 1)
   const auto plan = plans[batch.entries[entry].position];
   const Margins margins = {batch.entries[entry].whole, batch.entries[entry].rows, lazy};
   const int64_t number = NumberIn(batch, entry) / kWarpSize;
-  if (!plan.update || number >= margins.RowCount()) return;
+  if (!plan.MovesSlots() || number >= margins.RowCount()) return;
   const Tile row = margins.Row(number);
   if (row.end == 0) return;
   double sum = 0;
@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(kMarginThreads, 1)
   const Margins margins = {batch.entries[entry].whole, batch.entries[entry].rows, false};
   const int64_t width = margins.whole.matrices.width, number = NumberIn(batch, entry);
   const int64_t chunk = number / (width + 1), column = number % (width + 1);
-  if (!plan.update || chunk >= margins.ChunkCount()) return;
+  if (!plan.MovesSlots() || chunk >= margins.ChunkCount()) return;
   const auto* const row_slots =
       static_cast<const RealOf<typename Weights::Element>*>(margins.whole.slots[0]);
   double sum = 0;
@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(kMarginThreads, 1)
   const auto plan = plans[batch.entries[entry].position];
   const Margins margins = {batch.entries[entry].whole, batch.entries[entry].rows, false};
   const int64_t width = margins.whole.matrices.width, number = NumberIn(batch, entry);
-  if (!plan.update || number >= margins.ColumnCount()) return;
+  if (!plan.MovesSlots() || number >= margins.ColumnCount()) return;
   plan.formula.MoveColumn(margins, number / width, number % width);
 }
 

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 
+#include "tf_ops/cuda/blocks.cuh"
 #include "tf_ops/cuda/prepare.cuh"
 #include "tf_ops/cuda/reduce.cuh"
 #include "tf_ops/cuda/step_batch.cuh"
@@ -23,10 +24,16 @@ __global__ void __launch_bounds__(kReduceThreads<kCount>, 1)
   const int entry = batch.EntryOf(blockIdx.x);
   const auto plan = plans[batch.entries[entry].position];
   if (!plan.measure) return;
-  const Tile tile = TileOf<Weights, kReduceThreads<kCount>>(batch, entry, format);
+  Tile tile = TileOf<Weights, kReduceThreads<kCount>>(batch, entry, format);
+  if (Formula::template kIs<kMeasuresChange> && kMayBeDecoded<Slots> && format.HasBlocks()) {
+    DecodeTile<Formula, kReduceThreads<kCount>>(batch.entries[entry].whole, tile.end - tile.begin,
+                                                [&](int i) { return tile.begin + i; });
+    UseDecoded(tile, tile.begin);
+  }
   typename Formula::Factors factors;
   const auto terms = [&](auto at, auto* out) {
-    plan.formula.Measure(Weights{format.weight}, Slots{format.slot}, tile, factors, at, out);
+    plan.formula.Measure(Weights{format.weight}, Slots{format.Decoded().slot}, tile, factors, at,
+                         out);
   };
   Reduce<RealOf<typename Weights::Element>, kNormCount, kCount>(
       Squares{}, tile.begin, tile.end - tile.begin, IsAligned(tile), terms,

@@ -45,6 +45,16 @@ __device__ T Round(RealOf<T> x) {
   }
 }
 
+// An ordinary store, to global or shared memory, in a form that nvcc cannot split.
+__device__ inline void StoreWhole(uint4* to, uint4 x) {
+#ifdef __CUDA_ARCH__
+  asm volatile("st.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w)
+               : "memory");
+#else
+  *to = x;
+#endif
+}
+
 // Elements [index, index + kCount) of a stream: one from any address, or whole aligned accesses.
 template <typename T, int kCount>
 struct Pack {
@@ -67,8 +77,7 @@ struct Pack {
     if constexpr (kCount == 1) {
       *to = accesses[0];
     } else {
-      // An ordinary store, in a form that nvcc cannot split.
-      for (int i = 0; i < kAccesses; ++i) __stwb(to + i, accesses[i]);
+      for (int i = 0; i < kAccesses; ++i) StoreWhole(to + i, accesses[i]);
     }
   }
 

@@ -21,6 +21,8 @@ struct Plan {
   Formula formula;
   bool measure;
   bool update;
+
+  __device__ bool MovesSlots() const { return update && !formula.only_accumulates; }
 };
 
 // One block, so that all its threads can agree whether to skip. Writes `inputs.count` plans.

@@ -103,7 +103,8 @@ void Run(const Step& step, void* scratch, Alarm* alarm, Launcher& launcher) {
     const auto is_sparse = [](const StepEntry& entry) { return entry.rows.width > 0; };
     const bool densifies =
         !lazy && std::any_of(batch.entries, batch.entries + batch.count, is_sparse);
-    launcher.shared_bytes = densifies ? kTileSize * BytesOf(step.format.weight) : 0;
+    launcher.shared_bytes =
+        DecodedBytes(step.format) + (densifies ? kTileSize * BytesOf(step.format.weight) : 0);
     if constexpr (Formula::kHasNorms) {
       launcher.Launch(Measure<Formula, Weights, Slots>, batch.Blocks(),
                       kReduceThreads<kLanes<Weights, Slots>>, batch, plans, step.format, tile_sums);

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "tf_ops/core/codecs/codecs.h"
+#include "tf_ops/core/codecs/blocks.h"
 #include "tf_ops/core/step/sparse.h"
 #include "tf_ops/core/step/tiling.h"
 #include "tf_ops/cuda/batch.cuh"
@@ -31,16 +31,21 @@ using StepBatch = Batch<StepEntry>;
 template <typename Weights, typename Slots>
 inline constexpr int kLanes = kAccessBytes / std::min(Weights::kLeastBytes, Slots::kLeastBytes);
 
+// Of a tile's 8-bit slots as floats, which come first in shared memory.
+FUSEDOPT_INLINE int DecodedBytes(Format format) {
+  return format.HasBlocks() ? kMaxSlotsInBlocks * kTileSize * sizeof(float) : 0;
+}
+
 // This block's. A sparse gradient's part of it is first written out in shared memory, by all of the
-// block's kThreads.
+// block's kThreads. That starts `offset` bytes in.
 template <typename T, int kThreads>
-__device__ Tile TileOfElements(const StepBatch& batch, int entry) {
+__device__ Tile TileOfElements(const StepBatch& batch, int entry, int offset) {
   Tile tile = batch.entries[entry].whole.Piece(blockIdx.x - batch.first_block[entry], kTileSize);
   const Rows& rows = batch.entries[entry].rows;
   if (rows.width == 0) return tile;
   const int64_t low = rows.Find(tile.begin / rows.width, 0, rows.count);
   const int64_t high = rows.Find((tile.end - 1) / rows.width + 1, low, rows.count);
-  T* const dense = reinterpret_cast<T*>(dynamic_shared);
+  T* const dense = reinterpret_cast<T*>(dynamic_shared + offset / sizeof(uint4));
 #pragma unroll 1
   for (int i = threadIdx.x; i < tile.end - tile.begin; i += kThreads) {
     T value = {};
@@ -61,14 +66,15 @@ __device__ Tile TileOfElements(const StepBatch& batch, int entry) {
 template <typename Weights, int kThreads>
 __device__ Tile TileOf(const StepBatch& batch, int entry, Format format) {
   const bool is_narrow = std::is_same_v<Weights, AnyCodec> && format.weight != DType::kFloat32;
-  return is_narrow ? TileOfElements<uint16_t, kThreads>(batch, entry)
-                   : TileOfElements<typename Weights::Element, kThreads>(batch, entry);
+  const int offset = DecodedBytes(format);
+  return is_narrow ? TileOfElements<uint16_t, kThreads>(batch, entry, offset)
+                   : TileOfElements<typename Weights::Element, kThreads>(batch, entry, offset);
 }
 
 // Every tile of a tensor is aligned as its first is.
 __device__ inline bool IsAligned(const Tile& tile) {
   bool all = IsAligned(tile.weight) & IsAligned(tile.grad) & IsAligned(tile.average) &
-             IsAligned(tile.remainder);
+             IsAligned(tile.remainder) & IsAligned(tile.accumulator);
   for (const void* slot : tile.slots) all &= IsAligned(slot);
   return all;
 }

@@ -19,8 +19,9 @@ namespace tf = ::tensorflow;
 constexpr char kPrefix[] = "Fusedopt>";
 
 // In the order of DType.
-constexpr tf::DataType kTypes[] = {tf::DT_FLOAT, tf::DT_DOUBLE, tf::DT_HALF,  tf::DT_BFLOAT16,
-                                   tf::DT_INT64, tf::DT_BOOL,   tf::DT_INT32, tf::DT_INT16};
+constexpr tf::DataType kTypes[] = {tf::DT_FLOAT,    tf::DT_DOUBLE, tf::DT_HALF,
+                                   tf::DT_BFLOAT16, tf::DT_INT64,  tf::DT_BOOL,
+                                   tf::DT_INT32,    tf::DT_INT16,  tf::DT_INT8};
 
 // A choice's index, or 1 for an option that has none to choose from and is given none. Otherwise
 // -1.

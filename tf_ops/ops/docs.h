@@ -29,8 +29,9 @@ inline const std::string kApply = R"(Applies one step of any rule to a list of v
 )" + kTensors + R"(
 state: For each of `state_names`, a handle for each variable.
 scalars: For each of `scalar_names`, a tensor of shape `[]`, or `[N]` for one value per variable.
+  Only "after", which is ignored but made first, may have any shape or a narrower type.
 rule: Its name, such as "adam".
-state_names: Its slots, and optionally "average" and "remainder".
+state_names: Its slots, and optionally "average", "remainder" and "gradient_accumulator".
 scalar_names: The hyperparameters that are given, such as "lr".
 options: Those that are on, such as "maximize", and choices, such as "epsilon_mode=torch".)";
 

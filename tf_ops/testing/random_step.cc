@@ -20,7 +20,8 @@ Span<Buffer>& InputCalled(const std::string& name, Step& step) {
 }
 
 bool IsWorthTrying(int rule, int format, int variant) {
-  return Rules()[rule]->Is(kWidelyUsed) || format < 2 || (rule + format + variant) % kVariants == 0;
+  const bool has_own_loops = Rules()[rule]->Is(kWidelyUsed) && !kFormats[format].HasBlocks();
+  return has_own_loops || format < 2 || (rule + format + variant) % kVariants == 0;
 }
 
 RandomStep::RandomStep(int rule, Format format, int variant, const std::vector<int64_t>& sizes)
@@ -28,18 +29,23 @@ RandomStep::RandomStep(int rule, Format format, int variant, const std::vector<i
   const Descriptor& descriptor = step.descriptor();
   const int64_t count = sizes.size();
   if (descriptor.Is(kStateless)) format.slot = format.weight;
-  if (descriptor.IsFactored()) format.slot = RealDType(format.weight);
+  const bool is_precise = descriptor.slots[0].kind == Slot::kPrecise;
+  if (descriptor.IsFactored() || (format.HasBlocks() && is_precise))
+    format.slot = RealDType(format.weight);
   step.format = format;
   step.grad = tensors_.List(format.weight, sizes);
   step.var = tensors_.List(format.weight, sizes);
   for (int k = 0; k < CountOf(descriptor.slots); ++k) {
     if (descriptor.slots[k].needed_by && variant == 0) continue;
+    if (format.HasBlocks() && descriptor.slots[k].kind == Slot::kPrecise) continue;
     // NaNs differ between processors, so no root may be taken of a negative number.
     const bool is_signed = descriptor.slots[k].kind == Slot::kSigned;
-    step.slots[k] = tensors_.List(format.slot, sizes, is_signed);
+    step.slots[k] = format.HasBlocks() ? tensors_.ListInBlocks(sizes, is_signed)
+                                       : tensors_.List(format.slot, sizes, is_signed);
   }
   const auto may_be_set = [&](const char* name) {
-    return name && (variant > 0 || step.SlotNeededBy(name) < 0);
+    const int slot = step.SlotNeededBy(name);
+    return name && (slot < 0 || !step.slots[slot].empty());
   };
   for (int k = 0; k < kMaxOptions; ++k) {
     int choices = 0;
@@ -63,6 +69,10 @@ RandomStep::RandomStep(int rule, Format format, int variant, const std::vector<i
     }
     if (variant == 1) step.average = tensors_.List(RealDType(format.weight), sizes);
     if (variant > 0) step.hyperparameters[kSeed] = tensors_.Scalars(count, 1);
+    if (variant == 2) {
+      step.accumulator = tensors_.List(RealDType(format.weight), sizes);
+      step.hyperparameters[kAccumulated] = tensors_.Scalar(3);
+    }
     if (variant == 2 && format.weight == DType::kBfloat16) {
       const Span<Buffer> bits = tensors_.List(format.weight, sizes);
       std::vector<Buffer> remainders(bits.begin(), bits.end());
@@ -129,8 +139,8 @@ std::string RandomStep::Name() const {
 
 uint64_t RandomStep::WrittenDigest() const {
   if (step.descriptor().Is(kStateless)) return Digest({step.slots[0]});
-  return Digest(
-      {step.var, step.slots[0], step.slots[1], step.slots[2], step.average, step.remainder});
+  return Digest({step.var, step.slots[0], step.slots[1], step.slots[2], step.average,
+                 step.remainder, step.accumulator});
 }
 
 uint64_t RandomStep::ReadDigest() const {

@@ -33,6 +33,9 @@ class RandomStep {
   // It is `lazy` only if the rule may be.
   void MakeSparse(int64_t width, bool lazy);
 
+  // Has a step of the last variant, which has accumulators, only add to them.
+  void OnlyAccumulate() { step.hyperparameters[kAccumulated] = tensors_.Scalar(0); }
+
   std::string Name() const;
 
   // Of all that the step is to write, and of all that it is not.

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "tf_ops/core/codecs/blocks.h"
 #include "tf_ops/testing/expect.h"
 
 namespace fusedopt::testing {
@@ -57,6 +58,20 @@ Span<Buffer> RandomTensors::List(DType dtype, const std::vector<int64_t>& sizes,
   return SpanOf(list);
 }
 
+Span<Buffer> RandomTensors::ListInBlocks(const std::vector<int64_t>& sizes, bool is_signed) {
+  std::vector<Buffer>& list = lists_.emplace_back();
+  for (const int64_t size : sizes) {
+    const int64_t count = BlockCount(size), bytes = count * (kBlockSize + 1);
+    uint8_t* const data = memory_.emplace_back(bytes + 2 * kMargin, kMarginByte).data() + kMargin;
+    const Blocks blocks = Blocks::Of(data, size);
+    for (int64_t i = 0; i < count * kBlockSize; ++i) blocks.codes[i] = random_();
+    for (int64_t i = 0; i < count; ++i) blocks.scales[i] = (is_signed ? 111 : 96) - Below(8);
+    list.push_back({data, DType::kInt8, {}, bytes});
+  }
+  for (Buffer& buffer : list) buffer.shape = {&buffer.size, 1};
+  return SpanOf(list);
+}
+
 Buffer RandomTensors::Integers(std::vector<int64_t> values) {
   const int64_t size = values.size();
   int64_t* const data = integers_.emplace_back(std::move(values)).data();
@@ -66,9 +81,14 @@ Buffer RandomTensors::Integers(std::vector<int64_t> values) {
 Span<Buffer> RandomTensors::AsRows(Span<Buffer> list, int64_t width) {
   std::vector<Buffer> rows(list.begin(), list.end());
   for (Buffer& buffer : rows) {
+    if (buffer.dtype == DType::kInt8) continue;
     buffer.shape = SpanOf(integers_.emplace_back(std::vector{buffer.size / width, width}));
   }
   return Keep(rows);
+}
+
+Span<Buffer> RandomTensors::Scalar(double value) {
+  return Keep({{values_.emplace_back(1, value).data(), DType::kFloat64, {}, 1}});
 }
 
 Span<Buffer> RandomTensors::Scalars(int64_t count, double scale) {

@@ -21,10 +21,13 @@ class RandomTensors {
 
   Span<Buffer> List(DType dtype, const std::vector<int64_t>& sizes, bool is_signed = true);
 
+  // An 8-bit slot for each of these tensors.
+  Span<Buffer> ListInBlocks(const std::vector<int64_t>& sizes, bool is_signed);
+
   // A vector.
   Buffer Integers(std::vector<int64_t> values);
 
-  // The same tensors as matrices, of so many columns.
+  // The same tensors as matrices, of so many columns. 8-bit slots stay flat.
   Span<Buffer> AsRows(Span<Buffer> list, int64_t width);
 
   Span<int64_t> Shape(std::vector<int64_t> sizes) {
@@ -36,6 +39,9 @@ class RandomTensors {
   }
 
   int64_t Below(int64_t limit) { return random_() % limit; }
+
+  // A list of one float64 scalar.
+  Span<Buffer> Scalar(double value);
 
   // A list of one float64 vector, from 10 to 999 times `scale`.
   Span<Buffer> Scalars(int64_t count, double scale);

@@ -15,8 +15,9 @@ namespace {
 
 // In the order of DType.
 constexpr XLA_FFI_DataType kTypes[] = {
-    XLA_FFI_DataType_F32, XLA_FFI_DataType_F64,  XLA_FFI_DataType_F16, XLA_FFI_DataType_BF16,
-    XLA_FFI_DataType_S64, XLA_FFI_DataType_PRED, XLA_FFI_DataType_S32, XLA_FFI_DataType_S16};
+    XLA_FFI_DataType_F32,  XLA_FFI_DataType_F64, XLA_FFI_DataType_F16,
+    XLA_FFI_DataType_BF16, XLA_FFI_DataType_S64, XLA_FFI_DataType_PRED,
+    XLA_FFI_DataType_S32,  XLA_FFI_DataType_S16, XLA_FFI_DataType_S8};
 
 // The lowering gets right all that this file checks, but a caller that builds the call by hand may
 // not.

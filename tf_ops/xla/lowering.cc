@@ -126,6 +126,12 @@ class Lowering : public tf::XlaOpKernel {
         value = xla::RemoveDynamicDimension(value, 0);
         shape->set_dynamic_dimension(0, false);
       }
+      if (!shape->is_static() && node_.NameOf(operands.shapes.size()) == "after") {
+        for (int d = 0; d < static_cast<int>(shape->dimensions().size()); ++d) {
+          if (shape->is_dynamic_dimension(d)) value = xla::RemoveDynamicDimension(value, d);
+        }
+        shape->clear_dynamic_dimensions();
+      }
       if (!shape->is_static()) {
         // With this code, auto-clustering falls back on the ordinary kernel.
         return node_.Error(absl::StatusCode::kUnimplemented,

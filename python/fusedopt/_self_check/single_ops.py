@@ -10,6 +10,7 @@ import numpy.typing as npt
 import tensorflow as tf
 
 from fusedopt import ops
+from fusedopt.ops import blocks
 from fusedopt.ops.rules import SLOT_DTYPES
 
 Array: TypeAlias = npt.NDArray[Any]
@@ -78,7 +79,7 @@ def _update(
     reference: Callable[..., list[Array]],
     weight_dtype: tf.DType,
 ) -> Pairs:
-    for slot_dtype in SLOT_DTYPES[weight_dtype]:
+    for slot_dtype in filter(lambda x: x.is_floating, SLOT_DTYPES[weight_dtype]):
         grads = _draw(-2, weight_dtype, 0)
         start = [_draw(-2, weight_dtype, 1), _draw(-2, slot_dtype, 2), _draw(0.5, slot_dtype, 3)]
         state = [[tf.Variable(array) for array in arrays] for arrays in start]
@@ -86,6 +87,21 @@ def _update(
         for i in range(len(_SIZES)):
             expected = reference(*(arrays[i].astype(np.float64) for arrays in [grads, *start]))
             yield from zip([variables[i] for variables in state], expected, strict=True)
+
+
+def _eight_bits(dtype: tf.DType) -> Pairs:
+    """Powers of two leave moments that 8 bits hold exactly, which the second step then reads."""
+    if tf.int8 not in SLOT_DTYPES[dtype]:
+        return
+    start, first = _draw(-2, dtype, 0), _draw(-2, dtype, 1)
+    grads = [np.copysign(2 ** np.round(x.astype(np.float64)), x.astype(np.float64)) for x in first]
+    w = [tf.Variable(x) for x in start]
+    m, v = ([tf.Variable(tf.zeros(blocks.shape_for(x.shape), tf.int8)) for x in w] for _ in "mv")
+    ops.fused_adamw(w, grads, m, v, step=1, lr=0, beta1=_BETA1, beta2=_BETA2)
+    _adamw([w, m, v], grads)
+    for weight, x, g in zip(w, start, grads, strict=True):
+        moments = (1 - _BETA1) * g, (1 - _BETA2) * g**2
+        yield weight, _adamw_reference(g, x.astype(np.float64), *moments)[0]
 
 
 def _scaled_gradients(dtype: tf.DType) -> Pairs:
@@ -121,6 +137,7 @@ _OPS: dict[str, Callable[[tf.DType], Pairs]] = {
     "FusedAdamW": functools.partial(_update, _adamw, _adamw_reference),
     "ApplyAdam": functools.partial(_update, _adam, _adam_reference),
     "ApplyLars": functools.partial(_update, _lars, _lars_reference),
+    "Apply in 8 bits": _eight_bits,
     "LARS": _scaled_gradients,
     "VectorNorm": _vector_norms,
     "ForeachNorm": _foreach_norms,

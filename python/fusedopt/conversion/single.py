@@ -15,10 +15,11 @@ from fusedopt._warnings import warn
 from fusedopt.adapters import stock
 from fusedopt.ops import checks
 from fusedopt.ops.checks import Variable
+from fusedopt.ops.rules import RULES
 from fusedopt.optimizers import settings
 from fusedopt.optimizers.base import RuleOptimizer
 from fusedopt.optimizers.selections import Selection
-from fusedopt.step import distribution
+from fusedopt.step import recoding
 
 _EXCLUDE = "exclude_from_weight_decay"
 # These say only how state is stored, or what is noted of a step.
@@ -176,7 +177,15 @@ def copy_state(old: Any, new: Any) -> None:
         pairs += zip(*remainders, strict=False)
         if old._fused.record is not None and new._fused.record is not None:
             pairs.append((old._fused.record, new._fused.record))
+    kinds = {
+        id(slot): kind
+        for one in (old, new)
+        if isinstance(one, RuleOptimizer)
+        for name, kind in RULES[one.RULE].kinds.items()
+        for slot in one._fused.kept.get(name, {}).values()
+    }
     for source, target in pairs:
         if not checks.is_stand_in(source):
-            distribution.assign_everywhere(target, tf.convert_to_tensor(source))
+            kind = kinds.get(id(checks.held(source))) or kinds.get(id(checks.held(target)))
+            recoding.assign(target, source, kind)
     stock.resume(old, new)

@@ -39,12 +39,12 @@ def all_or_none(
         return [op(**call) for call in calls]
     checks = [op(**call, check_only=True) for call in calls]
     if sum(len(call["positions"]) for call in calls) > LONGEST_UNCUT:
-        checks += _check_distinct(calls, handle_inputs)
+        checks += check_distinct(calls, handle_inputs)
     with tf.control_dependencies([x for x in checks if x is not None]), uninterrupted():
         return [op(**call) for call in calls]
 
 
-def _check_distinct(calls: list[dict[str, Any]], handle_inputs: Sequence[str]) -> list[Any]:
+def check_distinct(calls: list[dict[str, Any]], handle_inputs: Sequence[str]) -> list[Any]:
     """Only an op that is given two handles can tell that they lead to the same variable."""
     on_device = collections.defaultdict(list)
     for call in calls:
@@ -61,7 +61,7 @@ def _check_distinct(calls: list[dict[str, Any]], handle_inputs: Sequence[str]) -
         # variable may get its first value later, and the other checks name one that never does.
         with tf.init_scope(), contextlib.suppress(tf.errors.FailedPreconditionError):
             raw_ops.fusedopt_foreach_zero(handles, positions, check_only=True)
-    return checks
+    return [x for x in checks if x is not None]
 
 
 def _takes_variables() -> bool:

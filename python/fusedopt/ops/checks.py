@@ -83,10 +83,11 @@ def distinct_variables(
     lists: Mapping[str, list[Any]],
     dtypes: Collection[tf.DType] = SLOT_DTYPES,
     with_gaps: Collection[str] = (),
+    slots: Collection[str] = (),
 ) -> dict[str, list[tf.Variable]]:
     """Unwraps lists of variables of these dtypes, among which none may appear twice.
 
-    The lists that `with_gaps` names may also hold None.
+    The lists that `with_gaps` names may also hold None, and those in `slots` int8 variables.
     """
     seen: dict[int, str] = {}
     unwrapped: dict[str, list[tf.Variable]] = {}
@@ -98,7 +99,7 @@ def distinct_variables(
                 continue
             name = f"{list_name}[{i}]"
             variable = unwrap(name, value)
-            _check_among(name, variable.dtype, dtypes)
+            _check_among(name, variable.dtype, [*dtypes, tf.int8] if list_name in slots else dtypes)
             if (first := seen.setdefault(id(variable), name)) != name:
                 raise ValueError(f"`{first}` and `{name}` are the same variable.")
             unwrapped[list_name].append(variable)

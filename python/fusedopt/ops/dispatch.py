@@ -2,16 +2,15 @@
 
 import collections
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
 
 from fusedopt import _gpu
 from fusedopt._library import raw_ops
-from fusedopt.ops import batches, checks, scalars, sparse
+from fusedopt.ops import batches, blocks, checks, scalars, sparse
 from fusedopt.ops.rules import RULES
 
 _IDS = 2**21
@@ -24,8 +23,18 @@ class Operand:
 
     weight: tf.Variable
     grad: tf.Tensor | sparse.Coalesced | None
-    # Its slots in the rule's order, and then its "average" and "remainder" if it has them.
+    # Its slots in the rule's order, and then any "average", "remainder" and "gradient_accumulator".
     state: dict[str, tf.Variable]
+
+
+class Pacing(Protocol):
+    """Lets some ops write before the others have their gradients."""
+
+    def cut(self, positions: list[int]) -> list[list[int]]:
+        """Returns each op's share of operands that could all go to one."""
+
+    def values_for(self, shares: list[list[int]]) -> list[dict[str, Any]]:
+        """Returns each op's own hyperparameters, which wait for whatever could refuse the step."""
 
 
 def seeds(seed: scalars.Converted | int, ids: scalars.Converted) -> scalars.Converted:
@@ -38,6 +47,7 @@ def run(
     operands: Sequence[Operand],
     hyperparameters: Mapping[str, scalars.Converted | None],
     options: Mapping[str, bool | str],
+    pacing: Pacing | None = None,
 ) -> tf.Tensor:
     """Applies a rule to all of `operands` that have a gradient, or to none if any input is bad.
 
@@ -46,6 +56,7 @@ def run(
         operands: The list.
         hyperparameters: For the whole list. None stands for one that is not given.
         options: Those that are not given are off.
+        pacing: By default, no op writes until all have checked their inputs.
 
     Returns:
         Whether the step was taken. It was not if there is no gradient.
@@ -62,17 +73,19 @@ def run(
         return tf.constant(False)
 
     given = {name: scalars.tensor(x) for name, x in hyperparameters.items() if x is not None}
-    shared = {
-        "rule": rule,
-        "scalars": list(given.values()),
-        "scalar_names": list(given),
-    }
+    cut = pacing.cut if pacing else batches.cut
+    shares = [(key, share) for key, positions in groups.items() for share in cut(positions)]
+    own = pacing.values_for([share for _, share in shares]) if pacing else [{}] * len(shares)
     calls = []
-    for (device, _, slot_dtype, names, is_lazy), positions in batches.of_groups(groups):
+    for ((device, _, slot_dtype, names, is_lazy), positions), more in zip(shares, own, strict=True):
         _gpu.check(device)
         share = [operands[i] for i in positions]
         chosen = {**options, "lazy": is_lazy}
+        values = given | more
         call = {
+            "rule": rule,
+            "scalars": list(values.values()),
+            "scalar_names": list(values),
             "options": [name if x is True else f"{name}={x}" for name, x in chosen.items() if x],
             "var": [operand.weight.handle for operand in share],
             "state": [operand.state[name].handle for name in names for operand in share],
@@ -81,16 +94,19 @@ def run(
             # Each op gets the whole list's values, so that on a GPU one bad value skips them all.
             "positions": positions if len(positions) < len(operands) else [],
         }
-        calls.append(call | shared | _gradients([operand.grad for operand in share]))
+        calls.append(call | _gradients([operand.grad for operand in share]))
     if all("/job:ps/" in device for device, *_ in groups):
         # Checking first would cost a round trip to each server. They all judge the same scalars,
         # and the gradients' indices have been checked once those are there.
         waits = [x for call in calls for x in call["grad"] if tf.is_symbolic_tensor(x)]
         with tf.control_dependencies([tf.group(waits)] if waits else []):
             results = [raw_ops.fusedopt_apply(**call) for call in calls]
+    elif pacing:
+        with tf.control_dependencies(batches.check_distinct(calls, ["var", "state"])):
+            results = [raw_ops.fusedopt_apply(**call) for call in calls]
     else:
         results = batches.all_or_none(raw_ops.fusedopt_apply, calls, ["var", "state"])
-    return functools.reduce(tf.logical_and, results)
+    return results[0] if len(results) == 1 else tf.reduce_all(results)
 
 
 def are_lazy(
@@ -102,16 +118,27 @@ def are_lazy(
     """Returns whether each leaves absent rows alone: if asked to, or if that changes nothing."""
     decay = hyperparameters.get("weight_decay", 0)
     decayed = np.broadcast_to(tf.is_tensor(decay) or decay != 0, len(operands))
-    restless = {"average", *(slot for slot, user in RULES[rule].slots.items() if user)}
+    restless = {"average", "gradient_accumulator"}
+    restless |= {slot for slot, user in RULES[rule].slots.items() if user}
     chosen = {
         i: bool(options.get("lazy"))
-        or (RULES[rule].rests_at_zero and not decayed[i] and restless.isdisjoint(x.state))
+        or (
+            RULES[rule].rests_at_zero
+            and not decayed[i]
+            and restless.isdisjoint(x.state)
+            and _has_own_rows(x)
+        )
         for i, x in enumerate(operands)
         if isinstance(x.grad, sparse.Coalesced)
     }
     # It means nothing for a dense gradient, which may therefore share an op with either kind.
     for_dense = any(chosen.values())
     return [chosen.get(i, for_dense) for i in range(len(operands))]
+
+
+def _has_own_rows(operand: Operand) -> bool:
+    in_blocks = any(x.dtype == tf.int8 for x in operand.state.values())
+    return not in_blocks or blocks.has_whole_rows(checks.shape_of(operand.weight))
 
 
 def _gradients(grads: list[Any]) -> dict[str, list[tf.Tensor]]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from fusedopt.ops import checks, dispatch, scalars
+from fusedopt.ops import blocks, checks, dispatch, scalars
 from fusedopt.ops.checks import Gradients, Variable, Variables
 from fusedopt.ops.rules import RULES, SLOT_DTYPES, Rule
 from fusedopt.ops.scalars import PerTensor, Scalar
@@ -27,8 +27,8 @@ class SharedArguments:
         clip_value: Each element of theirs is then kept within plus and minus this.
         averages: Moving averages of the new weights: float64 for float64, and otherwise float32.
         ema_momentum: Their decay rate, in [0, 1].
-        seed: With it, 16-bit results are rounded stochastically, and not to nearest. It needs
-            `step`. A whole number in [0, 2**32).
+        seed: With it, 8-bit and 16-bit results are rounded stochastically, and not to nearest. It
+            needs `step`. A whole number in [0, 2**32).
         ids: A whole number for each tensor, on which its random bits depend. By default, its
             position in the list.
         remainders: For each variable None or, for a bfloat16 one, an int16 variable, at first zero.
@@ -160,7 +160,7 @@ def _operands(
         raise ValueError("Give both of `averages` and `ema_momentum`, or neither.")
 
     remainders = lists.pop("remainders", [None] * len(grads))
-    unwrapped = checks.distinct_variables(lists, with_gaps=columns)
+    unwrapped = checks.distinct_variables(lists, with_gaps=columns, slots=slot_names)
     unwrapped = {**unwrapped, **{x: [None] * len(grads) for x in columns - unwrapped.keys()}}
     operands = []
     for i, (weight, grad) in enumerate(zip(unwrapped.pop(name), grads, strict=True)):
@@ -174,7 +174,11 @@ def _operands(
             if other == "averages" or rule.is_factored:
                 dtypes, typed_like = [checks.real_dtype(weight.dtype)], like
             if other != "averages" and rule.is_factored:
-                _check_factor(*held, *like, rule.slot_shape(kinds[other], checks.shape_of(weight)))
+                _check_slot_shape(
+                    *held, *like, rule.slot_shape(kinds[other], checks.shape_of(weight))
+                )
+            elif items[i].dtype == tf.int8:
+                _check_slot_shape(*held, *like, blocks.shape_for(checks.shape_of(weight)))
             else:
                 checks.check_shape(*held, *like)
             if items[i] is not None:
@@ -186,7 +190,7 @@ def _operands(
     return operands
 
 
-def _check_factor(
+def _check_slot_shape(
     name: str, value: Any, weight_name: str, weight: tf.Variable, wanted: Any
 ) -> None:
     shape = None if value is None else checks.shape_of(value)

@@ -33,9 +33,9 @@ class Adam(Keras3Optimizer, keras.optimizers.Adam):
             and AdamW. If False it is L2, added to the gradient, as in PyTorch's Adam.
         clip_after_sum: Under a mirrored strategy, whether to clip the sum of the replicas'
             gradients, as PyTorch does, and not each replica's share, as Keras does.
-        state_dtype: `"bfloat16"` halves the moments' memory.
+        state_dtype: `"bfloat16"` halves the moments' memory, and `"int8"` takes about a quarter.
         master_weights: Whether bfloat16 variables keep 16 more bits, and so train as float32.
-        seed: For the stochastic rounding of whatever is 16-bit. A whole number in [0, 2**32).
+        seed: For the stochastic rounding of 8-bit and 16-bit values. A whole number in [0, 2**32).
 
     Reference:
         [Kingma and Ba, 2015](https://arxiv.org/abs/1412.6980)

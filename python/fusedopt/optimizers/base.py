@@ -12,7 +12,7 @@ import tensorflow as tf
 from fusedopt import _gpu
 from fusedopt._interrupts import uninterrupted
 from fusedopt._warnings import some, warn
-from fusedopt.ops import checks, scalars
+from fusedopt.ops import blocks, checks, scalars
 from fusedopt.ops.checks import Variable, path_of
 from fusedopt.ops.rules import RULES, SHARED
 from fusedopt.optimizers import hyperparameters
@@ -51,6 +51,7 @@ class RuleOptimizer(Watching, Settings, Resuming):
         super().__init__(**arguments)
         for name, value in own.items():
             setattr(self, name, value)
+        precision.check_slots(RULES[self.RULE], vars(self))
         self._fused = State(precision)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -118,6 +119,7 @@ class RuleOptimizer(Watching, Settings, Resuming):
         weights = checks.distinct_variables({"var_list": variables})["var_list"]
         for variable, weight in zip(variables, weights, strict=True):
             self._fused.precision.check(path_of(variable), weight)
+        self._fused.precision.check_slots(RULES[self.RULE], vars(self))
         self._fused.selections.resolve(variables)
         self._fused.weights = variables[:]
         self._fused.positions = {id(weight): i for i, weight in enumerate(weights)}
@@ -143,7 +145,8 @@ class RuleOptimizer(Watching, Settings, Resuming):
         """Returns the shape and the dtype of one of a variable's slots."""
         rule, weight = RULES[self.RULE], checks.unwrap("reference_variable", variable)
         shape = rule.slot_shape(kind, checks.shape_of(variable)) or []
-        return shape, self._fused.precision.slot_dtype(rule, weight)
+        dtype = self._fused.precision.slot_dtype(rule, weight, self.lazy)
+        return blocks.shape_for(shape) if dtype == "int8" else shape, dtype
 
     def _keep(self, kind: str, weight: Variable, variable: Variable) -> None:
         """Records whose state a new variable is."""

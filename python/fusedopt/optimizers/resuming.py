@@ -8,11 +8,13 @@ import tensorflow as tf
 
 from fusedopt._interrupts import uninterrupted
 from fusedopt._warnings import warn
+from fusedopt.ops import blocks
 from fusedopt.ops.checks import Variable, held
+from fusedopt.ops.rules import RULES
 from fusedopt.optimizers import hyperparameters, layouts, saved_state
 from fusedopt.optimizers.saved_state import Contents, Saved, Waiting
 from fusedopt.optimizers.state import HasState, held_by
-from fusedopt.step import distribution
+from fusedopt.step import distribution, recoding
 
 
 class Resuming(HasState):
@@ -98,7 +100,8 @@ class Resuming(HasState):
             rest = range(len(waiting.replaced), len(variables))
             values |= {i: saved.values[i] for i in rest if not own.roles[i]}
         for i, value in values.items():
-            distribution.assign_everywhere(variables[i], value)
+            kind = RULES[self.RULE].kinds.get(own.roles[i][0]) if own.roles[i] else None
+            recoding.assign(variables[i], np.asarray(value), kind)
         if not is_final:
             return
         state.waiting = None
@@ -198,7 +201,10 @@ class Resuming(HasState):
         state.waiting, state.unstarted = None, (0, [])
 
     def _fresh(self, variable: Variable, role: Any) -> Any:
-        return np.broadcast_to(self._start_of(role[0]) if role else 0, variable.shape)
+        start = self._start_of(role[0]) if role else 0
+        if held(variable).dtype == tf.int8:
+            return blocks.filled(variable.shape, start)
+        return np.broadcast_to(start, variable.shape)
 
     def _assign(self, values: Sequence[Any]) -> None:
         for variable, value in zip(self.variables, values, strict=False):

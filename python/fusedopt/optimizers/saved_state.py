@@ -104,6 +104,8 @@ def misfit(variables: Sequence[Variable], values: Sequence[Any]) -> str | None:
     for variable, value in zip(variables, values, strict=True):
         if is_stand_in(variable):
             continue
+        if (tf.as_dtype(variable.dtype) == tf.int8) != (np.asarray(value).dtype == np.int8):
+            return f"They differ in `state_dtype`, as `{path_of(variable)}` shows."
         if tuple(variable.shape) != np.shape(value):
             return (
                 f"It has shape {np.shape(value)} where `{path_of(variable)}` has "
@@ -169,6 +171,6 @@ def _inferred(values: Sequence[Any], own: Contents) -> Contents | None:
     shapes: dict[Any, list[int]] = {}
     for (kind, position), value in zip(roles, values[head:], strict=True):
         fits = shapes.setdefault(position, list(value.shape)) == list(value.shape)
-        if not fits or (kind == "remainder") != (value.dtype == np.int16):
+        if not fits or (kind == "remainder") != (value.dtype == np.int16) or value.dtype == np.int8:
             return None
     return Contents(own.rule, [["", shape] for shape in shapes.values()], [], head * [None] + roles)

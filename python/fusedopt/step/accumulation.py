@@ -16,13 +16,17 @@ from fusedopt.step.touched import TouchedRows
 class Accumulation:
     steps: int
     call: tf.Tensor  # How many have counted so far.
-    # By position. All of them, even those that get no gradient now.
+    # By position, those that are left for `clear`. At first all, even if they get no gradient now.
     accumulators: dict[int, tf.Variable]
     # The optimizer's own, by position. A step adds those that it lacks.
     touched: dict[int, TouchedRows]
 
     def __post_init__(self) -> None:
         self.is_due = tf.equal((self.call + 1) % self.steps, 0)  # Whether this call updates.
+
+    def leave_to_the_update(self, parameters: Sequence[Parameter]) -> None:
+        for x in parameters:
+            del self.accumulators[x.position]
 
     def rows_of(self, position: int) -> TouchedRows:
         """From now on, that accumulator is not for `clear` to clear."""
@@ -35,7 +39,7 @@ class Accumulation:
 def add(
     parameters: Sequence[Parameter], grads: Sequence[Gradient], scale: Any, skip: tf.Tensor
 ) -> None:
-    """Adds in place, in one pass, and for a sparse gradient only to its rows."""
+    """For gradients that are wider than their 16-bit weights, which the update's own op refuses."""
     operands = [
         dispatch.Operand(x.accumulator, sparse.cast(grad, checks.real_dtype(x.weight.dtype)), {})
         for x, grad in zip(parameters, grads, strict=True)
@@ -57,4 +61,5 @@ def nonzero_rows(position: int, dense: tf.Tensor, is_due: tf.Tensor) -> sparse.C
 
 
 def clear(accumulation: Accumulation, when: tf.Tensor) -> None:
-    tf.cond(when, lambda: ops.foreach_zero([*accumulation.accumulators.values()]), lambda: None)
+    if accumulators := [*accumulation.accumulators.values()]:
+        tf.cond(when, lambda: ops.foreach_zero(accumulators), lambda: None)

@@ -6,9 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from fusedopt.ops import checks, dispatch, sparse
+from fusedopt.ops import dispatch
 from fusedopt.step import distribution, precision
-from fusedopt.step.parameter import Gradient, Parameter
+from fusedopt.step.parameter import Parameter, zero_gradient
 
 
 @dataclasses.dataclass
@@ -20,16 +20,11 @@ class Averaging:
 
 def move(parameters: Sequence[Parameter], momentum: tf.Tensor, skip: tf.Tensor) -> None:
     """Takes a step that changes no weight, which moves each average in place."""
-    operands = [x.operand(_zero(x.weight), with_slots=False, with_average=True) for x in parameters]
+    operands = [
+        x.operand(zero_gradient(x.weight), with_slots=False, with_average=True) for x in parameters
+    ]
     values = {"lr": tf.zeros_like(momentum), "ema_momentum": momentum, "found_inf": skip}
     dispatch.run("descent", operands, values, {})
-
-
-def _zero(weight: tf.Variable) -> Gradient:
-    shape = checks.shape_of(weight)
-    if not shape:
-        return tf.zeros([], weight.dtype)
-    return sparse.Coalesced(tf.zeros([0, *shape[1:]], weight.dtype), tf.zeros([0], tf.int64))
 
 
 def overwrite(

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from fusedopt.ops import sparse
+from fusedopt.ops import blocks, sparse
 from fusedopt.ops.checks import Variable, held, is_stand_in, real_dtype
 
 _STRATEGIES = (
@@ -47,7 +47,13 @@ def check_mirrored(owner: str, variable: tf.Variable) -> None:
 
 def filling(value: float) -> Callable[..., tf.Tensor]:
     """Returns an initializer. Keras's own would pass the value through float32."""
-    return lambda shape, dtype: tf.fill(shape, tf.cast(tf.constant(value, tf.float64), dtype))
+
+    def fill(shape: list[int], dtype: str) -> tf.Tensor:
+        if dtype == "int8" and value:
+            return tf.constant(blocks.filled(shape, value))
+        return tf.fill(shape, tf.cast(tf.constant(value, tf.float64), dtype))
+
+    return fill
 
 
 def filled_locally(
@@ -55,14 +61,14 @@ def filled_locally(
 ) -> contextlib.AbstractContextManager[Any]:
     """Within it, each worker fills a new variable by itself.
 
-    TensorFlow would send the first worker's value to the others, which it cannot do for bfloat16 or
-    int16. A lower priority than the strategy's puts this creator after it.
+    TensorFlow would send the first worker's value to the others, which it cannot do for bfloat16,
+    int16 or int8. A lower priority than the strategy's puts this creator after it.
     """
 
     def create_filled(create: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:
         return create(**kwargs | {"initial_value": lambda: filling(value)(shape, dtype)})
 
-    if dtype not in ("bfloat16", "int16"):
+    if dtype not in ("bfloat16", "int16", "int8"):
         return contextlib.nullcontext()
     graph = tf.compat.v1.get_default_graph()
     scope: contextlib.AbstractContextManager[Any] = graph._variable_creator_scope(

@@ -14,10 +14,11 @@ from fusedopt.step import (
     clipping,
     distribution,
     precision,
+    release,
     statistics,
     touched,
 )
-from fusedopt.step.parameter import Gradient, Parameter
+from fusedopt.step.parameter import Gradient, Parameter, zero_gradient
 
 
 @dataclasses.dataclass
@@ -68,10 +69,12 @@ def take(step: Step, grads: list[Gradient]) -> Outcome:
     if not grads:
         counts = tf.constant(True) if overflowed is None else ~overflowed
     elif step.accumulating:
-        counts = _accumulate(step, step.accumulating, grads, lazy, scale, overflowed, sums_late)
+        counts = _accumulate(step, step.accumulating, grads, scale, overflowed, sums_late)
     else:
         grads, plan = _clipped(step, grads, scale, norms, sums_late)
-        counts = update(step, grads, plan, overflowed, fuses_averages)
+        needs_all = step.recorder or step.own_clipping or overflowed is not None
+        needs_all = needs_all or (step.limits.by_norm and step.limits.per_tensor is None)
+        counts = update(step, grads, plan, overflowed, fuses_averages, releases=not needs_all)
 
     if step.recorder:
         _record(step, step.recorder, counts, norms, scale, sums_late)
@@ -94,22 +97,48 @@ def update(
     plan: clipping.Clipping,
     skip: Any,
     with_averages: bool = False,
+    releases: bool = False,
+    accumulated: Any = None,
+    after: tf.Tensor | None = None,
 ) -> tf.Tensor:
-    """Calls the op, and returns whether it took the step. A gradient may be None."""
+    """Calls the op, and returns whether it took the step. A gradient may be None.
+
+    With `releases`, each tensor's update needs no other's gradient. The last two are the op's.
+    """
+    given = grads
     grads, scale = precision.narrowed(grads, [x.weight for x in step.parameters], plan.grad_scale)
     values = {**step.hyperparameters, **vars(plan), "grad_scale": scale, "found_inf": skip}
+    values |= {"accumulated": accumulated, "after": after}
     if with_averages and step.averages:
         values["ema_momentum"] = step.averages.momentum
-    if any(x.dtype.size == 2 for one in step.parameters for x in (one.weight, *one.slots.values())):
+    if any(x.dtype.size <= 2 for one in step.parameters for x in (one.weight, *one.slots.values())):
         ids = np.array([x.position for x in step.parameters], np.float64)
         values["seed"] = dispatch.seeds(step.seed, ids)
     operands = [
-        x.operand(grad, with_slots=True, with_average=with_averages)
+        x.operand(grad, True, with_averages, with_accumulator=accumulated is not None)
         for x, grad in zip(step.parameters, grads, strict=True)
     ]
     # Averages go with the update only when no gradient is sparse or the step is not lazy.
     options = {**step.options, "lazy": False} if with_averages else step.options
-    return dispatch.run(step.rule, operands, values, options)
+    # After `narrowed` has measured the gradients, the scale depends on them all.
+    pacing = _pacing(step, operands, given, plan) if releases and scale is plan.grad_scale else None
+    return dispatch.run(step.rule, operands, values, options, pacing)
+
+
+def _pacing(
+    step: Step, operands: list[dispatch.Operand], grads: list[Gradient], plan: clipping.Clipping
+) -> release.Release | None:
+    if tf.executing_eagerly() or distribution.is_replicated() or distribution.has_servers():
+        return None
+
+    def own_values(share: list[int]) -> dict[str, Any]:
+        if plan.clip_factor is None:
+            return {}
+        own = clipping.plan(step.limits, [grads[i] for i in share], plan.grad_scale).clip_factor
+        return {"clip_factor": tf.scatter_nd(np.array(share)[:, None], own, [len(grads)])}
+
+    pacing = release.Release(operands, own_values)
+    return pacing if pacing.is_worthwhile() else None
 
 
 def _overflowed(step: Step, norms: tf.Tensor) -> tf.Tensor:
@@ -163,52 +192,95 @@ def _accumulate(
     step: Step,
     accumulating: accumulation.Accumulation,
     grads: list[Gradient],
-    lazy: list[Any],
     scale: Any,
     overflowed: tf.Tensor | None,
     sums_late: bool,
 ) -> tf.Tensor:
-    """The op itself skips all but the due step, so that no `cond` has to hold the weights."""
-    # Skipped, the op only checks the step, before anything is added. It returns False.
-    pairs = zip(step.parameters, grads, strict=True)
-    like_weights = [sparse.cast(grad, x.weight.dtype) for x, grad in pairs]
-    skip = update(step, like_weights, clipping.Clipping(), tf.constant(True))
-    skip = skip if overflowed is None else skip | overflowed
-    accumulation.add(step.parameters, grads, scale, skip)
+    """The op itself tells the due step from the others, so no `cond` has to hold the weights."""
+    pairs = list(zip(step.parameters, grads, strict=True))
+    is_wide = any(x.weight.dtype.size == 2 and grad.dtype != x.weight.dtype for x, grad in pairs)
+    needs_tensors = bool(step.own_clipping or sums_late)
+    tables = [] if needs_tensors else _lazy_tables(step, grads)
+    releases = overflowed is None
+    if not (is_wide or needs_tensors or tables or step.recorder or step.limits.by_norm):
+        accumulating.leave_to_the_update(step.parameters)
+        count = tf.cast(accumulating.is_due, tf.int64) * accumulating.steps
+        plan = clipping.plan(step.limits, grads, scale)
+        return update(step, grads, plan, overflowed, accumulated=count, releases=releases)
 
+    if is_wide:  # Skipped, the op only checks the step, before anything is added. It returns False.
+        like_weights = [sparse.cast(grad, x.weight.dtype) for x, grad in pairs]
+        skip = update(step, like_weights, clipping.Clipping(), tf.constant(True))
+        skip = skip if overflowed is None else skip | overflowed
+        accumulation.add(step.parameters, grads, scale, skip)
+    else:
+        plan = clipping.Clipping(scale)
+        skip = ~update(step, grads, plan, overflowed, accumulated=np.zeros([]), releases=releases)
     ends = accumulating.is_due & ~skip
-    # A subclass's clipping, and the sum of clipped shares, need whole tensors.
-    tables = [] if step.own_clipping or sums_late else _lazy_tables(step, grads)
+    if needs_tensors:
+        return _update_from_tensors(step, accumulating, grads, ends, sums_late) | ~skip
     rows = [accumulating.rows_of(step.parameters[i].position) for i in tables]
     sets = [
         (x, x.add(grads[i], accumulating.call, skip, ends))
         for i, x in zip(tables, rows, strict=True)
     ]
-    totals = [
-        None if i in tables else tf.convert_to_tensor(x.accumulator)
-        for i, x in enumerate(step.parameters)
-    ]
-    norms = None
-    if tables and (step.recorder or step.limits.by_norm):
-        of_tables, largest = touched.measure(sets, ends)
-        places = scalars.tensor(np.array(tables)[:, None])
-        norms = tf.tensor_scatter_nd_update(clipping.norms_of(totals), places, of_tables)
-        totals = _with(totals, tables, tf.unstack(largest))  # All that the statistics ask of them.
+    return _update_from_accumulators(step, accumulating, tables, sets, ends) | ~skip
+
+
+def _update_from_accumulators(
+    step: Step,
+    accumulating: accumulation.Accumulation,
+    tables: list[int],
+    sets: touched.Sets,
+    ends: tf.Tensor,
+) -> tf.Tensor:
+    """If the step `ends`, it updates and clears in one pass. `sets` are those of `tables`."""
+    others = [None if i in tables else x for i, x in enumerate(step.parameters)]
+    accumulating.leave_to_the_update([x for x in others if x])
+    totals, norms = [x and x.accumulator for x in others], None
+    if step.recorder or step.limits.by_norm:
+        unknown = tf.zeros([len(totals)], tf.float64)
+        norms = tf.cond(ends, lambda: clipping.norms_of(totals), lambda: unknown)
+        if tables:
+            of_tables, largest = touched.measure(sets, ends)
+            places = scalars.tensor(np.array(tables)[:, None])
+            norms = tf.tensor_scatter_nd_update(norms, places, of_tables)
+            totals = _with(totals, tables, tf.unstack(largest))  # All that the statistics ask.
+    steps = np.float64(accumulating.steps)
+    _, plan = _clipped(step, totals, steps, norms, sums=False)
+    applied = update(
+        dataclasses.replace(step, options={**step.options, "lazy": False}),
+        [x and zero_gradient(x.weight) for x in others],
+        dataclasses.replace(plan, grad_scale=None),
+        ~ends,
+        accumulated=steps,
+        after=None if norms is None else norms[0],
+    )
+    if tables:
+        none = [None] * len(totals)
+        touched.drain(sets, ends, lambda x: update(step, _with(none, tables, x), plan, None))
+    return applied
+
+
+def _update_from_tensors(
+    step: Step,
+    accumulating: accumulation.Accumulation,
+    grads: list[Gradient],
+    ends: tf.Tensor,
+    sums_late: bool,
+) -> tf.Tensor:
+    """For a subclass's clipping, and the sum of clipped shares. It leaves the clearing."""
+    totals = [tf.convert_to_tensor(x.accumulator) for x in step.parameters]
     if clip := step.own_clipping:  # It may keep state, so it sees only whole sums.
         step = dataclasses.replace(
             step,
             own_clipping=lambda x: tf.cond(ends, lambda: [*map(sparse.dense, clip(x))], lambda: x),
         )
-    totals, plan = _clipped(step, totals, np.float64(accumulating.steps), norms, sums_late)
-    totals = _with(totals, tables, [None] * len(tables))
-    for i, total in enumerate(totals):
-        if lazy[i] and total is not None:
-            totals[i] = accumulation.nonzero_rows(i, total, accumulating.is_due)
-    applied = update(step, totals, plan, ~ends)
-    if tables:
-        none = [None] * len(totals)
-        touched.drain(sets, ends, lambda x: update(step, _with(none, tables, x), plan, None))
-    return applied | ~skip
+    totals, plan = _clipped(step, totals, np.float64(accumulating.steps), None, sums_late)
+    for i, grad in enumerate(grads):
+        if step.options.get("lazy") and isinstance(grad, sparse.Coalesced):
+            totals[i] = accumulation.nonzero_rows(i, totals[i], accumulating.is_due)
+    return update(step, totals, plan, ~ends)
 
 
 def _lazy_tables(step: Step, grads: list[Gradient]) -> list[int]:

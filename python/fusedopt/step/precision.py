@@ -2,13 +2,18 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
 
 from fusedopt import ops
-from fusedopt.ops import checks, scalars, sparse
+from fusedopt.ops import blocks, checks, scalars, sparse
 from fusedopt.ops.rules import Rule
+
+# In a smaller variable, 8-bit state would save little, and such ones are often the most sensitive.
+_LEAST_IN_BLOCKS = 4096
+_NARROW = ("bfloat16", "int8")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,13 +35,30 @@ class Precision:
         )
 
     def check(self, name: str, weight: tf.Variable) -> None:
-        if self.state_dtype == "bfloat16" and weight.dtype == tf.float64:
-            raise TypeError(f'`state_dtype` is "bfloat16", but `{name}` is float64.')
+        if self.state_dtype in _NARROW and weight.dtype == tf.float64:
+            raise TypeError(f'`state_dtype` is "{self.state_dtype}", but `{name}` is float64.')
 
-    def slot_dtype(self, rule: Rule, weight: tf.Variable) -> str:
+    def check_slots(self, rule: Rule, settings: Mapping[str, Any]) -> None:
+        """A slot whose small differences matter, or that keeps a maximum, cannot be so coarse."""
+        for slot, user in rule.slots.items() if self.state_dtype == "int8" else ():
+            if rule.kinds[slot] == "precise" and (not user or settings.get(user)):
+                whose = f"which `{user}=True` needs" if user else f"a slot of {rule.name}"
+                raise ValueError(
+                    f'`state_dtype="int8"` is too coarse for `{slot}`, {whose}. Use "bfloat16".'
+                )
+
+    def slot_dtype(self, rule: Rule, weight: tf.Variable, lazy: bool) -> str:
         """In float16 a second moment would underflow. Factors are too small to be worth it."""
-        narrows = self.state_dtype == "bfloat16" and not rule.is_factored
-        return "bfloat16" if narrows else str(checks.real_dtype(weight.dtype).name)
+        narrows = self.state_dtype in _NARROW and not rule.is_factored
+        if narrows and self.state_dtype == "int8":
+            shape = checks.shape_of(weight)
+            by_rows = lazy or (rule.rests_at_zero and not any(rule.slots.values()))
+            # A shard's state must be that slice of the whole's, so that it can be cut anew.
+            narrows = math.prod(shape) >= _LEAST_IN_BLOCKS and not hasattr(
+                weight, "_sharded_container"
+            )
+            narrows &= not by_rows or blocks.has_whole_rows(shape)
+        return str(self.state_dtype if narrows else checks.real_dtype(weight.dtype).name)
 
     def has_master(self, weight: tf.Variable) -> bool:
         return self.master_weights and bool(weight.dtype == tf.bfloat16)
@@ -90,8 +112,9 @@ def _state_dtype(value: Any) -> str | None:
         name = str(tf.as_dtype(value).name)
     except TypeError:
         name = ""
-    if name not in ("float32", "bfloat16"):
+    if name not in ("float32", *_NARROW):
         raise ValueError(
-            f'`state_dtype` must be None, "float32" or "bfloat16". Received: state_dtype={value!r}'
+            '`state_dtype` must be None, "float32", "bfloat16" or "int8". '
+            f"Received: state_dtype={value!r}"
         )
     return name

@@ -110,6 +110,7 @@ struct AnyCodec {
 template <bool kIsWidelyUsed, typename Use>
 auto WithCodecs(Format format, Use use) {
   constexpr DType kFloat32 = DType::kFloat32, kBfloat16 = DType::kBfloat16;
+  format = format.Decoded();
   const auto is = [&](DType weight, DType slot, bool has_master = false) {
     return format.weight == weight && format.slot == slot && format.has_master == has_master;
   };

@@ -59,7 +59,7 @@ class Dither {
   template <typename Words>
   FUSEDOPT_INLINE Words Nudge(int stream, uint32_t first, Words offset) const {
     constexpr uint32_t kOdd = 0x9e3779b9;
-    Words x = offset * kOdd + (first * kOdd + keys_[stream / 2]);
+    Words x = offset * kOdd + (first * kOdd + (stream < 2 ? keys_[0] : keys_[1]));
     x = (x ^ x >> 15) * 0x846ca68bu;
     return stream % 2 ? x >> 16 : (x ^ x >> 16) & 0xffffu;
   }

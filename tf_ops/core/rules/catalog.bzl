@@ -3,6 +3,7 @@
 RULES = [
     "adam",
     "descent",
+    "recode",
     "lars",
     "lars_gradient",
     "sgd",

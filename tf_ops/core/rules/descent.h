@@ -1,4 +1,4 @@
-// Plain gradient descent. The optimizers accumulate gradients and move averages with it.
+// Plain gradient descent. The optimizers move averages with it, and accumulate wide gradients.
 #ifndef FUSEDOPT_TF_OPS_CORE_RULES_DESCENT_H_
 #define FUSEDOPT_TF_OPS_CORE_RULES_DESCENT_H_
 

@@ -40,6 +40,7 @@ inline constexpr Range kOnOrOff = {0, 1, "in [0, 1]", Range::kSwitch};
 struct Slot {
   const char* name = nullptr;
   // The first three have the weight's shape. The last two are factors: see matrices.h.
+  // Only the first two may be in 8 bits.
   enum Kind { kSigned, kSquares, kPrecise, kPerRow, kPerColumn } kind = kSigned;
   // If it is optional, the hyperparameter or option that must be 0 without it. It then reads as 0.
   const char* needed_by = nullptr;
@@ -71,6 +72,8 @@ enum {
   kEmaMomentum,
   kSeed,
   kFoundInf,
+  kAccumulated,
+  kAfter,
   kFirstOwnHyperparameter
 };
 inline constexpr Hyperparameter kSharedHyperparameters[] = {
@@ -88,12 +91,22 @@ inline constexpr Hyperparameter kSharedHyperparameters[] = {
      1},
     {"clip_value", {0, kInfinity, "at least 0"}, Hyperparameter::kOptional, kInfinity},
     {"ema_momentum", kUpToOne, Hyperparameter::kOptional, 1},
-    // With it, 16-bit results are rounded stochastically.
+    // With it, 8-bit and 16-bit results are rounded stochastically.
     {"seed",
      {0, 0x1p53, "a whole number in [0, 2**53]", Range::kWholeNumbers},
      Hyperparameter::kOptional,
      -1},
     {"found_inf", kOnOrOff, Hyperparameter::kOptional},
+    // The unscaled gradient is added to the accumulator, and at 0 that is all. Otherwise the step
+    // takes that sum divided by this for its gradient, and clears the accumulator.
+    {"accumulated",
+     {0, 0x1p53, "a whole number in [0, 2**53]", Range::kWholeNumbers},
+     Hyperparameter::kOptional,
+     -1},
+    // Its value is ignored. XLA orders work by data alone, and so makes it before the step.
+    {"after",
+     {-kInfinity, kInfinity, "anything", Range::kNumbersAndNan},
+     Hyperparameter::kOptional},
 };
 enum { kMaximize, kDecoupledWeightDecay, kLazy, kFirstOwnOption };
 inline constexpr Option kSharedOptions[] = {{"maximize"}, {"decoupled_weight_decay"}, {"lazy"}};

@@ -1,11 +1,13 @@
-// All that a step does to its elements: load them, unscale and clip the gradient, apply the rule
-// and weight decay, move the average, and store them. The engines call this, and never a rule.
+// All that a step does to its elements: load them, accumulate, unscale and clip the gradient, apply
+// the rule and weight decay, move the average, and store them. The engines call this, and never a
+// rule.
 #ifndef FUSEDOPT_TF_OPS_CORE_STEP_FORMULA_H_
 #define FUSEDOPT_TF_OPS_CORE_STEP_FORMULA_H_
 
 #include <limits>
 #include <utility>
 
+#include "tf_ops/core/codecs/blocks.h"
 #include "tf_ops/core/codecs/codecs.h"
 #include "tf_ops/core/step/matrices.h"
 #include "tf_ops/core/step/scalar_inputs.h"
@@ -25,8 +27,9 @@ struct Formula {
   Rule<Real> rule;
   // The product of the first two could be too small for a float32.
   Real unscale, clip_factor, clip_value, l2, decay, average_mix;
+  Real unscale_first;  // What is added to an accumulator has been multiplied by it.
   Dither dither;
-  bool clips, dithers;
+  bool clips, dithers, only_accumulates;
 
   static FUSEDOPT_INLINE Formula For(const Scalars& s) {
     const double* h = s.hyperparameters;
@@ -41,10 +44,13 @@ struct Formula {
     Formula f;
     f.rule = RuleFor(shared, s, UpTo<CountOf(Rule<Real>::kDescriptor.hyperparameters)>(),
                      UpTo<CountOf(Rule<Real>::kDescriptor.options)>());
-    f.unscale = 1 / h[kGradScale];
+    const double divisor = h[kAccumulated] > 0 ? h[kAccumulated] : h[kGradScale];
+    f.only_accumulates = h[kAccumulated] == 0;
+    f.unscale_first = 1 / h[kGradScale];
+    f.unscale = 1 / divisor;
     f.clip_factor = h[kClipFactor];
     if (h[kClipFactor] < std::numeric_limits<Real>::min()) {
-      f.unscale = f.clip_factor = Sqrt(h[kClipFactor] / h[kGradScale]);
+      f.unscale = f.clip_factor = Sqrt(h[kClipFactor] / divisor);
     }
     if (s.options[kMaximize]) f.unscale = -f.unscale;
     f.clip_value = bounded ? Narrow<Real>(h[kClipValue]) : std::numeric_limits<Real>::infinity();
@@ -52,12 +58,13 @@ struct Formula {
     f.decay = Narrow<Real>(decay);
     f.average_mix = 1 - h[kEmaMomentum];
     f.clips = bounded || h[kClipFactor] != 1;
-    f.dithers = h[kSeed] >= 0;
-    f.dither = f.dithers ? Dither::For(h[kSeed], shared.step) : Dither{};
+    f.dithers = s.Dithers();
+    f.dither = s.MakeDither();
     return f;
   }
 
   FUSEDOPT_INLINE bool IsMeasured() const {
+    if (only_accumulates) return false;
     if constexpr (kIs<kMeasuresTerms>) return rule.is_measured;
     return kHasNorms;
   }
@@ -67,7 +74,7 @@ struct Formula {
   template <typename Weights, typename Slots, typename At, typename Lanes>
   FUSEDOPT_INLINE void Measure(Weights weights, Slots slots, const Tile& tile, Factors& factors,
                                At at, Lanes* terms) const {
-    const Lanes grad = Gradient(weights.Load(at.From(tile.grad_origin), tile.grad));
+    const Lanes grad = Gradient(Sum(weights.Load(at.From(tile.grad_origin), tile.grad), tile, at));
     const Lanes weight = weights.Load(at, tile.weight, tile.remainder);
     if constexpr (kIs<kMeasuresTerms>) {
       rule.Measure(grad, weight, terms);
@@ -81,15 +88,33 @@ struct Formula {
   template <typename Weights, typename Slots, typename At>
   FUSEDOPT_INLINE void Update(Weights weights, Slots slots, const Tile& tile, Factors& factors,
                               At at) const {
+    if (kHasState && only_accumulates) return Accumulate(weights, tile, at);
     Update(weights, slots, tile, factors, at, Streams());
+  }
+
+  template <typename Weights, typename At>
+  FUSEDOPT_INLINE void Accumulate(Weights weights, const Tile& tile, At at) const {
+    Real* const sum = static_cast<Real*>(tile.accumulator);
+    at.Write(at.Read(sum) + weights.Load(at.From(tile.grad_origin), tile.grad) * unscale_first,
+             sum);
+  }
+
+  // Calls `use(k, is_signed)`, with a std::bool_constant, for each slot that may be in 8 bits.
+  template <int k = 0, typename Use>
+  static FUSEDOPT_INLINE void ForEachSlotInBlocks(Use use) {
+    if constexpr (k < kMaxSlotsInBlocks && k < Streams::size() && kHasState) {
+      constexpr Slot::Kind kKind = Rule<Real>::kDescriptor.slots[k].kind;
+      if constexpr (kKind < Slot::kPrecise) use(k, std::bool_constant<kKind == Slot::kSigned>());
+      ForEachSlotInBlocks<k + 1>(use);
+    }
   }
 
   // What a factored rule takes the squares of.
   template <typename Weights, typename At>
   FUSEDOPT_INLINE auto GradientIn(Weights weights, const Tile& row, At at) const {
     using Lanes = decltype(weights.Load(at, nullptr));
-    const Lanes grad =
-        Gradient(row.grad ? weights.Load(at.From(row.grad_origin), row.grad) : Lanes{});
+    const Lanes grad = Gradient(
+        Sum(row.grad ? weights.Load(at.From(row.grad_origin), row.grad) : Lanes{}, row, at));
     return l2 != 0 ? grad + l2 * weights.Load(at, row.weight, row.remainder) : grad;
   }
 
@@ -131,6 +156,12 @@ struct Formula {
                            s.options[kFirstOwnOption + o]...);
   }
 
+  template <typename Lanes, typename At>
+  FUSEDOPT_INLINE Lanes Sum(const Lanes& grad, const Tile& tile, At at) const {
+    const Real* const earlier = static_cast<const Real*>(tile.accumulator);
+    return kHasState && earlier ? at.Read(earlier) + grad * unscale_first : grad;
+  }
+
   template <typename Lanes>
   FUSEDOPT_INLINE Lanes Gradient(Lanes grad) const {
     grad = grad * unscale;
@@ -169,7 +200,8 @@ struct Formula {
   FUSEDOPT_INLINE void Update(Weights weights, Slots slots, const Tile& tile, Factors& factors,
                               At at, std::integer_sequence<int, k...> streams) const {
     using Lanes = decltype(weights.Load(at, nullptr));
-    const Lanes grad = Gradient(weights.Load(at.From(tile.grad_origin), tile.grad));
+    const Lanes grad = Gradient(Sum(weights.Load(at.From(tile.grad_origin), tile.grad), tile, at));
+    if (kHasState && tile.accumulator) at.Write(Lanes{}, static_cast<Real*>(tile.accumulator));
     Lanes weight = weights.Load(at, tile.weight, tile.remainder), state[kStates];
     Lanes change = Change(grad, weight, slots, tile, factors, at, state, streams);
     if constexpr (kIs<kMeasuresChange>) change = rule.rate * change;

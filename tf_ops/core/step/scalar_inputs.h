@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "tf_ops/core/arithmetic.h"
+#include "tf_ops/core/codecs/rounding.h"
 #include "tf_ops/core/formats.h"
 #include "tf_ops/core/step/descriptor.h"
 #include "tf_ops/core/step/tiling.h"
@@ -41,6 +42,11 @@ struct Scalars {
   double norms[kNormCount];
   int64_t size;
 
+  FUSEDOPT_INLINE bool Dithers() const { return hyperparameters[kSeed] >= 0; }
+  FUSEDOPT_INLINE Dither MakeDither() const {
+    return Dithers() ? Dither::For(hyperparameters[kSeed], hyperparameters[kStep]) : Dither{};
+  }
+
   FUSEDOPT_INLINE void SetNorms(const SquareSums& sums, int64_t elements) {
     for (int k = 0; k < kNormCount; ++k) norms[k] = Sqrt(sums.of[k]);
     size = elements;
@@ -53,6 +59,7 @@ struct ScalarInputs {
   int options[kMaxOptions];
 
   FUSEDOPT_INLINE bool Skipped() const { return hyperparameters[kFoundInf].At(0) != 0; }
+  FUSEDOPT_INLINE bool OnlyAccumulates() const { return hyperparameters[kAccumulated].At(0) == 0; }
 
   FUSEDOPT_INLINE bool InRange(int64_t position) const {
     bool all = true;

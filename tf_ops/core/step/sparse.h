@@ -39,6 +39,12 @@ struct Rows {
     return IsFirst(i) && static_cast<uint64_t>(indices[i]) < uint64_t(Quotient(elements, width));
   }
 
+  // Where the gradient's element `i` lies in such a variable, or -1 if its row does not count.
+  FUSEDOPT_INLINE int64_t PlaceOf(int64_t i, int64_t elements) const {
+    const int64_t at = i / width;
+    return Counts(at, elements) ? i + (indices[at] - at) * width : -1;
+  }
+
   // The first of positions [low, high) whose index is at least `row`, or `high`.
   FUSEDOPT_INLINE int64_t Find(int64_t row, int64_t low, int64_t high) const {
     return PartitionPoint(low, high, [&](int64_t i) { return indices[i] < row; });

@@ -20,7 +20,7 @@ struct Step {
   const char* const* slot_names = nullptr;  // For errors, if the op has names of its own.
   Format format = {};
   int options[kMaxOptions] = {};
-  Span<Buffer> var, slots[kMaxSlots], average, remainder, grad;
+  Span<Buffer> var, slots[kMaxSlots], average, remainder, accumulator, grad;
   // None, or for each gradient the vector that makes it sparse, or a scalar if it is dense.
   Span<Buffer> indices;
   Span<Buffer> hyperparameters[kMaxHyperparameters];
@@ -30,21 +30,22 @@ struct Step {
   bool* applied = nullptr;  // If not null, it is set to whether the step was taken.
 
   // All the lists, in order.
-  static constexpr int kAverageList = 1 + kMaxSlots, kGradList = kAverageList + 2;
+  static constexpr int kAverageList = 1 + kMaxSlots, kGradList = kAverageList + 3;
   static constexpr int kFirstScalar = kGradList + 2,
                        kListCount = kFirstScalar + kMaxHyperparameters;
 
   const Descriptor& descriptor() const { return *Rules()[rule]; }
 
   Span<Buffer>& List(int k) {
-    Span<Buffer>* const others[] = {&average, &remainder, &grad, &indices};
+    Span<Buffer>* const others[] = {&average, &remainder, &accumulator, &grad, &indices};
     if (k < kAverageList) return k == 0 ? var : slots[k - 1];
     return k < kFirstScalar ? *others[k - kAverageList] : hyperparameters[k - kFirstScalar];
   }
 
   // Null for a list that the rule lacks.
   const char* ListName(int k) const {
-    const char* const others[] = {"average", "remainder", "grad", "indices"};
+    const char* const others[] = {"average", "remainder", "gradient_accumulator", "grad",
+                                  "indices"};
     if (k >= kFirstScalar) return descriptor().HyperparameterAt(k - kFirstScalar).name;
     if (descriptor().Is(kStateless)) return k == 0 ? "weights" : k == kGradList ? "grads" : nullptr;
     if (k >= kAverageList) return others[k - kAverageList];
@@ -70,8 +71,9 @@ struct Step {
   int64_t Position(int64_t i) const { return PositionOf(i, positions); }
 
   Tile Whole(int64_t i) const {
-    Tile tile = {var[i].data, grad[i].data, {}, nullptr, nullptr, 0, var[i].size, 0};
+    Tile tile = {var[i].data, grad[i].data, {}, nullptr, nullptr, nullptr, 0, var[i].size, 0};
     if (!remainder.empty()) tile.remainder = remainder[i].data;
+    if (!accumulator.empty()) tile.accumulator = accumulator[i].data;
     if (!average.empty()) tile.average = average[i].data;
     for (int k = 0; k < kMaxSlots; ++k) {
       if (!slots[k].empty()) tile.slots[k] = slots[k][i].data;

@@ -40,6 +40,8 @@ class RuleApplication : public Op {
     if (IsStateless()) return;
     variable_dtypes.resize(Step::kGradList,
                            {DType::kFloat32, DType::kFloat64, DType::kFloat16, DType::kBfloat16});
+    for (int k = 1; k < Step::kAverageList && !adapter; ++k)
+      variable_dtypes[k].push_back(DType::kInt8);
     variable_dtypes[Step::kAverageList + 1] = {DType::kInt16};
   }
 
@@ -74,6 +76,7 @@ class RuleApplication : public Op {
     for (int k = 0; k < Step::kListCount; ++k) {
       if (lists[k]) step.List(k) = call.lists[k];
     }
+    step.hyperparameters[kAfter] = {};  // It has done its work by being an input.
     step.format = {static_cast<DType>(call.options[0]), static_cast<DType>(call.options[1]),
                    !step.remainder.empty()};
     std::copy(call.options.begin() + kDTypeOptions, call.options.end(), step.options);

@@ -44,6 +44,7 @@ struct Tile {
   void* slots[kMaxSlots];
   void* average;
   void* remainder;  // Of a bfloat16 weight: see codecs.h.
+  void* accumulator;
   int64_t begin;
   int64_t end;
   int64_t grad_origin;

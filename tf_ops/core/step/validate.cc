@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tf_ops/core/codecs/blocks.h"
 #include "tf_ops/core/text.h"
 
 namespace fusedopt {
@@ -39,6 +40,12 @@ Fault CheckList(const Step& step, const char* name, const Span<Buffer>& list, DT
                   ".");
     }
     const Span<int64_t> shape = list[i].shape, wanted = step.var[i].shape;
+    if (dtype == DType::kInt8) {
+      const int64_t bytes = BlockCount(step.var[i].size) * (kBlockSize + 1);
+      if (shape.size == 1 && list[i].size == bytes) continue;
+      return Text(name, "[", at, "] has shape ", shape, ", but in 8 bits it needs shape [", bytes,
+                  "], as ", var, "[", at, "] has shape ", wanted, ".");
+    }
     // CheckIndices sees to a sparse gradient's number of rows.
     const int skip = &list == &step.grad && step.IsSparse(i) && !shape.empty() && !wanted.empty();
     if (kind >= Slot::kPerRow
@@ -68,6 +75,11 @@ Fault CheckIndices(const Step& step, Memory memory) {
                   ", but must be an int64 for each row of grad[", at, "], which has shape ",
                   grad.shape, ".");
     }
+    // Two rows that shared a block would be updated by two threads.
+    if (step.format.HasBlocks() && step.options[kLazy] && step.RowsOf(i).width % kBlockSize) {
+      return Text("var[", at, "] has rows of ", step.RowsOf(i).width,
+                  ", but a lazy step with int8 slots needs a multiple of ", kBlockSize, ".");
+    }
     if (memory != Memory::kHost || indices.size == 0) continue;
     const auto *begin = static_cast<const int64_t*>(indices.data), *end = begin + indices.size;
     if (!std::is_sorted(begin, end) || *begin < 0 || end[-1] > step.var[i].shape[0]) {
@@ -91,8 +103,8 @@ Fault CheckPositionsInValues(const Step& step, int64_t value_count) {
 Fault CheckTensors(const Step& step) {
   const Descriptor& rule = step.descriptor();
   const DType dtype = step.format.weight;
-  if (!IsFloat(dtype) || !IsFloat(step.format.slot))
-    return "T and Tslot must be floating-point types.";
+  if (!IsFloat(dtype) || !(IsFloat(step.format.slot) || step.format.HasBlocks()))
+    return "T must be a floating-point type, and Tslot that or int8.";
   if (Fault f = CheckList(step, step.ListName(0), step.var, dtype, "grad's dtype")) return f;
   if (Fault f = CheckList(step, step.ListName(Step::kGradList), step.grad, dtype, "T")) return f;
   if (Fault f = CheckFormat(step.format)) return f;
@@ -109,6 +121,9 @@ Fault CheckTensors(const Step& step) {
   for (int k = 0; k < CountOf(rule.slots); ++k) {
     const auto [name, kind, needed_by] = rule.slots[k];
     if ((needed_by || kind == Slot::kPerColumn) && !is_needed[k] && step.slots[k].empty()) continue;
+    if (step.format.HasBlocks() && (kind == Slot::kPrecise || k >= kMaxSlotsInBlocks)) {
+      return Text("Tslot is int8, which is too coarse for ", step.ListName(1 + k), ".");
+    }
     if (Fault f =
             CheckList(step, step.ListName(1 + k), step.slots[k], step.format.slot, "Tslot", kind))
       return f;
@@ -116,6 +131,14 @@ Fault CheckTensors(const Step& step) {
   if (step.options[kLazy] && rule.Is(kNeedsNorms)) return "a rule that takes norms cannot be lazy.";
   if (!step.var.empty() && step.average.empty() != step.hyperparameters[kEmaMomentum].empty()) {
     return "give both of average and ema_momentum, or neither.";
+  }
+  if (!step.var.empty() && step.accumulator.empty() != step.hyperparameters[kAccumulated].empty()) {
+    return "give both of gradient_accumulator and accumulated, or neither.";
+  }
+  if (!step.accumulator.empty()) {
+    if (Fault f = CheckList(step, "gradient_accumulator", step.accumulator, RealDType(dtype),
+                            "the type computed in"))
+      return f;
   }
   if (!step.hyperparameters[kSeed].empty() && step.hyperparameters[kStep].empty())
     return "seed needs step.";
@@ -155,7 +178,9 @@ Fault CheckScalarShapes(const Step& step, int64_t count) {
         return Text("give exactly one of step and ", name, ".");
       lacks_step = false;
     }
-    if (Fault f = CheckScalarShape(name, input, k == kFoundInf ? 1 : count)) return f;
+    if (Fault f = CheckScalarShape(name, input,
+                                   k >= kFoundInf && k < kFirstOwnHyperparameter ? 1 : count))
+      return f;
   }
   return lacks_step ? "step is not given." : Fault();
 }

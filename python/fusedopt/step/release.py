@@ -1,0 +1,171 @@
+"""Updates a traced step's variables in groups, so that each gradient dies soon after it is made.
+
+One op for all would keep every gradient alive until the backward pass ends. But that pass still
+reads a layer's weights after it has made their gradient, and an update that might come first makes
+TensorFlow copy them. So each group waits for its weights' last readers, which the graph tells.
+"""
+
+import collections
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from fusedopt._library import raw_ops
+from fusedopt.ops import batches, sparse
+from fusedopt.ops.dispatch import Operand
+
+# A group ends once its gradients have so many bytes, or this share of all of them if that is more.
+GROUP_BYTES: float = 2 << 20
+_MOST_GROUPS = 32
+# A smaller weight costs less to copy than to wait for.
+_WORTH_WAITING_BYTES = 1 << 16
+# Whatever reads the result of one of these may be reading its input's memory.
+_VIEWS = frozenset(
+    [
+        "ReadVariableOp",
+        "Identity",
+        "Cast",
+        "Conj",
+        "Reshape",
+        "ExpandDims",
+        "Squeeze",
+        "Transpose",
+        "StopGradient",
+    ]
+)
+
+
+class Release:
+    """The `dispatch.Pacing` of one step."""
+
+    def __init__(self, operands: Sequence[Operand], own_values: Callable[[list[int]], Any]) -> None:
+        """`own_values(positions)` gives the hyperparameters that a group works out for itself."""
+        self._operands, self._own_values = operands, own_values
+        self._graph = tf.compat.v1.get_default_graph()
+        self._sizes = [_bytes_freed(x.grad, self._graph) for x in operands]
+        self._limit = max(GROUP_BYTES, sum(self._sizes) / _MOST_GROUPS)
+
+    def is_worthwhile(self) -> bool:
+        return sum(self._sizes) >= 2 * self._limit and sum(map(bool, self._sizes)) > 1
+
+    def cut(self, positions: list[int]) -> list[list[int]]:
+        """A backward pass adds its ops to the graph in the order in which they can run."""
+        groups: list[list[int]] = [[]]
+        held = 0
+        for i in sorted(positions, key=lambda i: self._made_by(i)._id if self._made_by(i) else 0):
+            if held >= self._limit:
+                groups.append([])
+                held = 0
+            groups[-1].append(i)
+            held += self._sizes[i]
+        return [share for group in groups for share in batches.cut(sorted(group))]
+
+    def values_for(self, shares: list[list[int]]) -> list[dict[str, Any]]:
+        readers, fed = self._walk(shares)
+        guards = [_sample(x) for one in self._operands for x in _guards(one.grad)]
+        values = []
+        for k, share in enumerate(shares):
+            weights = [self._operands[i].weight for i in share]
+            large = [x for x in weights if _bytes(x) >= _WORTH_WAITING_BYTES]
+            found = _results(map(self._graph.capture, [x.handle for x in large]), readers)
+            waits = guards + [x for x in found if not fed[x.op] >> k & 1]
+            values.append(self._own_values(share) | ({"after": _joined(waits)} if waits else {}))
+        return values
+
+    def _made_by(self, i: int) -> Any:
+        values = sparse.values_of(self._operands[i].grad)
+        return values.op if _is_in(values, self._graph) else None
+
+    def _walk(self, shares: list[list[int]]) -> tuple[dict[int, list[Any]], dict[Any, int]]:
+        """Goes through the ops that lead to a gradient. To wait for any other would make it run.
+
+        Returns:
+            By a tensor's `id`, a needed result of each op that reads it. And for each op, a bit for
+            each share whose gradients it leads to.
+        """
+        fed: dict[Any, int] = collections.defaultdict(int)
+        needed = {}
+        for k, share in enumerate(shares):
+            for i in filter(self._made_by, share):
+                fed[self._made_by(i)] |= 1 << k
+                needed[self._made_by(i)] = sparse.values_of(self._operands[i].grad)
+        readers = collections.defaultdict(list)
+        for op in reversed(self._graph.get_operations()):
+            for tensor in op.inputs if op in fed else ():
+                fed[tensor.op] |= fed[op]
+                readers[id(tensor)].append(needed[op])
+                if tensor.op not in needed or not needed[tensor.op].dtype.is_floating:
+                    needed[tensor.op] = tensor
+        return readers, fed
+
+
+def _is_in(tensor: Any, graph: Any) -> bool:
+    return bool(tf.is_symbolic_tensor(tensor) and tensor.graph is graph)
+
+
+def _bytes(x: Any) -> int:
+    return int((x.shape.num_elements() or 0) * x.dtype.size)
+
+
+def _bytes_freed(grad: Any, graph: Any) -> int:
+    """None are, if the gradient comes from outside the function or from a variable."""
+    values = sparse.values_of(grad)
+    is_made_here = graph.building_function and _is_in(values, graph) and values.op.inputs
+    return _bytes(values) if is_made_here and values.op.type != "ReadVariableOp" else 0
+
+
+def _results(handles: Any, readers: dict[int, list[Any]]) -> list[tf.Tensor]:
+    """Returns a result of each op that computes on these variables."""
+    pending, found = list(handles), {}
+    while pending:
+        for result in readers.get(id(pending.pop()), ()):
+            if result.op.type in _VIEWS:
+                pending.append(result)
+            elif result.dtype.is_floating:
+                found[id(result)] = result
+    return list(found.values())
+
+
+def _joined(tensors: list[tf.Tensor]) -> tf.Tensor:
+    """Returns one tensor that cannot be had before any of these."""
+    # With no op between, the update comes before the next gradient, which can then reuse its
+    # gradient's memory. But the op takes an image only in one layout, which may cost a copy.
+    if len(tensors) == 1 and tensors[0].shape.rank in range(4):
+        return tensors[0]
+    return tf.add_n([_sample(x) for x in tensors])
+
+
+def _sample(x: tf.Tensor) -> tf.Tensor:
+    """Returns a scalar that cannot be had before `x`, and that does not keep `x` alive."""
+    x = tf.reshape(x, [-1]) if x.shape.rank is None else x
+    return tf.cast(tf.reduce_sum(x[(slice(1),) * x.shape.rank] if x.shape.rank else x), tf.float64)
+
+
+def _guards(grad: Any) -> list[tf.Tensor]:
+    """Returns what must be there before any group writes, as making it may refuse the gradient."""
+    if not tf.is_symbolic_tensor(sparse.values_of(grad)):
+        return []
+    if not isinstance(grad, sparse.Coalesced):
+        is_compiled = tf.__internal__.get_enclosing_xla_context() is not None
+        return [] if grad.shape.is_fully_defined() or is_compiled else [grad]
+    op = grad.indices.op
+    if op.type != "Fusedopt>Coalesce" or not _has_a_row_for_each(*op.inputs[:2]):
+        return [grad.values]
+    # A table's gradient comes last, but its indices are known from the start.
+    indices, _, limit, count = op.inputs
+    ends = tf.stack([tf.reduce_min(indices), tf.reduce_max(indices)])
+    used = tf.minimum(count, 1) * 2
+    return [raw_ops.fusedopt_coalesce(ends, tf.zeros([2]), limit, used, op.get_attr("position"))[0]]
+
+
+def _has_a_row_for_each(indices: tf.Tensor, values: tf.Tensor) -> bool:
+    """Whether the shapes are sure to fit: if they are known, or made as for `tf.gather`."""
+    if indices.shape.is_fully_defined() and values.shape.is_fully_defined():
+        return True
+    indices = indices.op.inputs[0] if indices.op.type == "Cast" else indices
+    if not indices.op.type == values.op.type == "Reshape":
+        return False
+    shape = values.op.inputs[1].op
+    is_joined = shape.type == "ConcatV2" and shape.inputs[0] is indices.op.inputs[1]
+    return bool(is_joined and values.shape[1:].is_fully_defined())

@@ -1,0 +1,145 @@
+"""Updating in groups, so that gradients die early: the same bits, and no write on a fault."""
+
+import math
+import re
+
+import fusedopt
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from fusedopt.step import release
+from rules import each_rule
+from support import arrays, snapshot
+
+WIDTH, DEPTH = 128, 4
+compiled_or_not = pytest.mark.parametrize("jit_compile", [False, True], ids=["graph", "xla"])
+
+
+class Run:
+    """A table and some layers, of which one is used twice. The list is not in their order."""
+
+    def __init__(self, optimizer, monkeypatch, group_bytes=1, jit_compile=False, change=None):
+        monkeypatch.setattr(release, "GROUP_BYTES", group_bytes)
+        shapes = [(50, WIDTH), *DEPTH * [(WIDTH, WIDTH), (WIDTH,)]]
+        table, *layers = map(keras.Variable, arrays(0, shapes=shapes, scale=0.1))
+        self.weights, self.optimizer = [*layers[3:], table, *layers[:3]], optimizer
+        optimizer.build(self.weights)
+
+        def step(ids, other):
+            with tf.GradientTape() as tape:
+                x = tf.gather(table.value, ids)
+                for k in [*range(DEPTH), 1]:
+                    x = tf.tanh(x @ layers[2 * k].value + layers[2 * k + 1].value)
+                loss = tf.reduce_sum(x**2)
+            grads = tape.gradient(loss, [x.value for x in self.weights])
+            optimizer.apply(change(grads, other) if change else grads, self.weights)
+
+        self.function = tf.function(step, jit_compile=jit_compile, autograph=False)
+        self.step = self.function.get_concrete_function(*2 * [tf.TensorSpec([None], tf.int32)])
+        self.updates = [x for x in self.step.graph.get_operations() if x.type == "Fusedopt>Apply"]
+
+    def state(self, steps=0):
+        for k in range(steps):
+            self.step(tf.constant([k, 7, 7]), tf.constant([1, 2, 3]))
+        return snapshot(self.weights, self.optimizer.variables)
+
+
+@each_rule
+@pytest.mark.parametrize(
+    "more",
+    [
+        {},
+        {"clipnorm": 0.1},
+        {"clipvalue": 0.01, "use_ema": True},
+        {"state_dtype": "bfloat16", "loss_scale_factor": 4},
+        {"gradient_accumulation_steps": 2},
+        {"gradient_accumulation_steps": 2, "global_clipnorm": 0.1},
+    ],
+    ids=lambda more: "+".join(more),
+)
+def test_groups_give_the_bits_of_one_call(rule, more, monkeypatch):
+    whole, split = (Run(rule.new(**more), monkeypatch, size) for size in (math.inf, 1))
+    assert len(split.updates) >= len(whole.updates) + 2
+    assert split.state() != split.state(3) == whole.state(3)
+
+
+@pytest.mark.parametrize("more", ["global_clipnorm", "skip_nonfinite", "statistics"])
+def test_a_step_that_needs_all_gradients_is_one_call(more, monkeypatch):
+    assert len(Run(fusedopt.Adam(**{more: 1}), monkeypatch).updates) == 1
+
+
+def test_gradients_from_outside_the_function_are_one_call(monkeypatch):
+    monkeypatch.setattr(release, "GROUP_BYTES", 1)
+    weights, optimizer = [keras.Variable(tf.ones([9])) for _ in range(3)], fusedopt.Adam()
+    step = tf.function(lambda grads: optimizer.apply(grads, weights))
+    graph = step.get_concrete_function([tf.ones([9])] * 3).graph
+    assert [x.type for x in graph.get_operations()].count("Fusedopt>Apply") == 1
+
+
+def test_the_last_layers_update_does_not_wait_for_the_first_layers_gradient(monkeypatch):
+    run = Run(fusedopt.Adam(), monkeypatch)
+
+    def products_before(op):
+        seen, pending = set(), [op]
+        while pending:
+            new = {x.op for x in pending[-1].inputs}.union(pending.pop().control_inputs) - seen
+            seen |= new
+            pending += new
+        return sum(x.type == "MatMul" for x in seen)
+
+    forward = DEPTH + 1
+    assert min(map(products_before, run.updates)) <= forward + 3
+    assert max(map(products_before, run.updates)) >= 2 * forward
+
+
+def test_xla_copies_no_weight_and_gives_the_bits_of_one_call(monkeypatch):
+    whole, split = (Run(fusedopt.AdamW(), monkeypatch, size, True) for size in (math.inf, 1))
+    ids = tf.constant([1, 2, 3])
+    program = split.function.experimental_get_compiler_ir(ids, ids)("optimized_hlo")
+    assert program.count('custom_call_target="fusedopt"') > DEPTH
+    assert not re.search(rf"f32\[{WIDTH},{WIDTH}\]\S* copy\(", program)
+    assert split.state(3) == whole.state(3)
+
+
+def with_other_indices(grads, other):
+    return [
+        tf.IndexedSlices(x.values, other) if isinstance(x, tf.IndexedSlices) else x for x in grads
+    ]
+
+
+def with_other_shape(grads, other):
+    return [*grads[:-3], tf.reshape(grads[-3], [other[0], -1]), *grads[-2:]]
+
+
+@pytest.mark.parametrize(
+    ("change", "ids", "other", "jit_compile"),
+    [
+        (with_other_indices, [1, 2], [1, 50], False),
+        (with_other_indices, [1, 2], [1, 50], True),
+        (with_other_indices, [1, 2], [1], False),
+        (with_other_shape, [1, 2], [2], False),
+        (None, [1, 50], [0], True),  # XLA's lookup lets it through.
+    ],
+)
+def test_a_fault_in_the_last_gradient_made_stops_every_group(
+    change, ids, other, jit_compile, monkeypatch
+):
+    run = Run(fusedopt.Adam(), monkeypatch, 1, jit_compile, change)
+    before = run.state()
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"grads?\[[56]\]"):
+        run.step(tf.constant(ids), tf.constant(other))
+    assert len(run.updates) > 2 and run.state() == before
+
+
+@compiled_or_not
+def test_a_bad_rate_for_one_variable_stops_every_group(jit_compile, monkeypatch):
+    optimizer, factor = fusedopt.Adam(), tf.Variable(1.0)
+    keras.utils.clear_session()
+    optimizer.scale_learning_rate(factor, var_names=["^variable_1$"])
+    run = Run(optimizer, monkeypatch, 1, jit_compile)
+    factor.assign(np.nan)
+    before = run.state()
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"lr\[6\] is nan"):
+        run.state(1)
+    assert run.state() == before
