@@ -1,44 +1,81 @@
-"""The README's chart."""
+"""The README's chart: the time and the peak memory of whole steps."""
 
-import statistics
+from collections.abc import Sequence
 
 import matplotlib.pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
 
+from benchmarks import memory
 from benchmarks.contenders import THREADS
-from benchmarks.timing import Times
+from benchmarks.networks import NETWORKS
+from benchmarks.results import Row
+from benchmarks.training import EIGHT_BIT, NO_UPDATE, OURS, STOCK, TORCH
 
-TITLES = {"resnet50": "ResNet-50", "encoder": "BERT-like encoder"}
-_OURS, _OTHERS = "#d9590c", "#9aa3ad"
+MODELS = ("mlp", "transformer", "recommender")
 # A contender's label and colour.
 _BARS = {
-    "stock AdamW": ("stock Keras", _OTHERS),
-    "stock AdamW under XLA": ("stock Keras under XLA", _OTHERS),
-    "AdamW": ("fusedopt", _OURS),
-    "AdamW under XLA": ("fusedopt under XLA", _OURS),
-    "PyTorch fused AdamW": ("PyTorch, fused=True", _OTHERS),
-    "memory floor": ("memory floor", "#d5d9de"),
+    STOCK: ("stock Keras", "#6b7580"),
+    TORCH: ("PyTorch, eager and fused", "#7fa6c9"),
+    OURS: ("fusedopt", "#d9590c"),
+    EIGHT_BIT: ("fusedopt, 8-bit state", "#f3a56e"),
+    NO_UPDATE: ("no update (the limit)", "#d5d9de"),
 }
+# By mode, and then by contender.
+Amounts = dict[str, dict[str, float]]
 
 
-def draw(models: dict[str, Times], path: str) -> None:
-    figure, [panels] = plt.subplots(
-        1,
-        len(models),
-        figsize=(8, 2.4),
-        sharex=True,
-        sharey=True,
-        squeeze=False,
-        layout="constrained",
+def draw(rows: Sequence[Row], models: Sequence[str], path: str) -> None:
+    """A column for each model, with its times above its memory."""
+    lines = {
+        f"milliseconds a step, on {THREADS} cores": (_milliseconds, "%.0f"),
+        "peak memory, in weights": (_weights, "%.1f"),
+    }
+    lines = {label: x for label, x in lines.items() if any(x[0](rows, name) for name in models)}
+    size = max(3.6 * len(models), 7), 0.5 + 2.5 * len(lines)
+    figure, panels = plt.subplots(
+        len(lines), len(models), figsize=size, squeeze=False, layout="constrained"
     )
-    labels, colors = zip(*_BARS.values(), strict=True)
-    for axes, (model, seconds) in zip(panels, models.items(), strict=True):
-        medians = [1e3 * statistics.median(seconds[name]) for name in _BARS]
-        axes.bar_label(axes.barh(labels, medians, color=colors), fmt="%.0f", padding=3)
-        axes.set_title(TITLES[model], loc="left", fontsize="medium")
-        axes.set_xticks([])
-        axes.tick_params(left=False)
-        axes.margins(x=0.1)
-        axes.spines[["top", "right", "bottom"]].set_visible(False)
-    panels[0].invert_yaxis()
-    figure.supxlabel(f"milliseconds for one AdamW update, on {THREADS} CPU cores", size="medium")
+    drawn = set()
+    for line, (label, (amounts_of, form)) in zip(panels, lines.items(), strict=True):
+        line[0].set_ylabel(label)
+        for axes, name in zip(line, models, strict=True):
+            drawn |= _panel(axes, amounts_of(rows, name), form)
+    for axes, name in zip(panels[0], models, strict=True):
+        axes.set_title(NETWORKS[name].title, fontsize="medium")
+    keys = [Patch(label=label, color=color) for x, (label, color) in _BARS.items() if x in drawn]
+    figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
     figure.savefig(path, dpi=110)
+
+
+def _milliseconds(rows: Sequence[Row], name: str) -> Amounts:
+    found: Amounts = {}
+    for mode in NETWORKS[name].modes:
+        for row in rows:
+            if row.work == NETWORKS[name].work(mode):
+                found.setdefault(mode, {}).update({x: 1e3 * s for x, s in row.seconds.items()})
+    return found
+
+
+def _weights(rows: Sequence[Row], name: str) -> Amounts:
+    found: Amounts = {}
+    for mode in NETWORKS[name].modes:
+        for row in rows:
+            if (row.work, row.below) == (memory.work(name, mode), memory.WEIGHTS):
+                found.setdefault(mode, {})[row.above] = row.ratio
+    return found
+
+
+def _panel(axes: Axes, amounts: Amounts, form: str) -> set[str]:
+    """Returns the contenders that it drew."""
+    for group, own in enumerate(amounts.values()):
+        shown = [x for x in _BARS if x in own]
+        places = [group + 0.18 * (k - (len(shown) - 1) / 2) for k in range(len(shown))]
+        bars = axes.bar(places, [own[x] for x in shown], 0.17, color=[_BARS[x][1] for x in shown])
+        axes.bar_label(bars, fmt=form, padding=2, fontsize="x-small")
+    axes.set_xticks(range(len(amounts)), [mode.replace("xla", "XLA") for mode in amounts])
+    axes.set_yticks([])
+    axes.tick_params(bottom=False)
+    axes.margins(y=0.1)
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    return {x for own in amounts.values() for x in own}

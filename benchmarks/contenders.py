@@ -1,9 +1,10 @@
 """The contenders. Each is a function that takes one step on float32 tensors."""
 
 import ctypes
+import functools
 import os
 import pathlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -17,6 +18,11 @@ from benchmarks.timing import Step
 THREADS = len(os.sched_getaffinity(0))
 _STREAMS = ["grad", "weight", "m", "v"]
 _BUILT = pathlib.Path(__file__).parent.parent / "bazel-bin" / "benchmarks"
+
+
+def prepare_tensorflow() -> None:
+    tf.config.set_visible_devices([], "GPU")
+    tf.get_logger().setLevel("ERROR")  # It takes our many functions for one that is retraced.
 
 
 def random_arrays(shapes: Shapes, seed: int) -> list[np.ndarray]:
@@ -58,20 +64,30 @@ def in_while_loop(step: Step, steps: int) -> Step:
     return in_function(lambda: tf.while_loop(lambda i: i < steps, body, [0]))
 
 
+def in_turn(*steps: Step) -> Step:
+    return lambda: [step() for step in steps]
+
+
 def address_of(x: Any) -> int:
     return np.asarray(memoryview(tf.convert_to_tensor(x))).ctypes.data
 
 
 def torch_view(address: int, shape: tuple[int, ...]) -> Any:
-    import torch  # Here, so that measuring a fresh process does not load it.
+    import torch  # Here, as it takes seconds to load.
 
     torch.set_num_threads(THREADS)
     pointer = ctypes.cast(address, ctypes.POINTER(ctypes.c_float))
     return torch.from_numpy(np.ctypeslib.as_array(pointer, tuple(shape)))
 
 
-def empty_op() -> Any:
-    return tf.load_op_library(str(_BUILT / "libempty_op.so")).benchmark_empty
+def empty_op(variables: Sequence[Any], grads: Sequence[Any]) -> None:
+    """Calls an op that takes these and does nothing."""
+    _empty_op_library().benchmark_empty([x.handle for x in variables], grads)
+
+
+@functools.cache
+def _empty_op_library() -> Any:
+    return tf.load_op_library(str(_BUILT / "libempty_op.so"))
 
 
 def floor_loop(name: str) -> Any:
@@ -86,10 +102,14 @@ class SharedTensors:
     next. Stock Keras is left out, as it may replace a variable's buffer.
     """
 
-    def __init__(self, shapes: Shapes) -> None:
-        self.shapes = shapes
+    def __init__(self, name: str, shapes: Shapes) -> None:
+        self.name, self.shapes = name, shapes
         self.weights, self.grads = weights_and_grads(shapes)
         self.m, self.v = ([tf.Variable(tf.zeros(shape)) for shape in shapes] for _ in range(2))
+        self.find_buffers()
+
+    def find_buffers(self) -> None:
+        """Floors and PyTorch's views that are made from now on use the present buffers."""
         self._addresses = self._current_addresses()
 
     def _current_addresses(self) -> np.ndarray:
@@ -125,23 +145,29 @@ class SharedTensors:
             )
 
     def empty_op(self, slots: int = 2) -> None:
-        op = empty_op()
         lists = [self.weights, self.m, self.v][: 1 + slots]
         for share in batches.cut(range(len(self.grads))):
-            handles = [each[i].handle for each in lists for i in share]
-            op(handles, [self.grads[i] for i in share])
+            empty_op([each[i] for each in lists for i in share], [self.grads[i] for i in share])
 
     def torch_views(self, stream: str) -> list[Any]:
         addresses = self._addresses[:, _STREAMS.index(stream)].tolist()
         return list(map(torch_view, addresses, self.shapes))
 
+    def torch_parameters(self) -> list[Any]:
+        """The weights, each with its gradient."""
+        weights = self.torch_views("weight")
+        for weight, grad in zip(weights, self.torch_views("grad"), strict=True):
+            weight.grad = grad
+        return weights
+
     def torch_fused(self) -> Step:
         import torch
 
-        state = {}
-        for grad, weight, m, v in zip(*map(self.torch_views, _STREAMS), strict=True):
-            weight.grad = grad
-            state[weight] = {"step": torch.tensor(0.0), "exp_avg": m, "exp_avg_sq": v}
+        streams = self.torch_parameters(), self.torch_views("m"), self.torch_views("v")
+        state = {
+            weight: {"step": torch.tensor(0.0), "exp_avg": m, "exp_avg_sq": v}
+            for weight, m, v in zip(*streams, strict=True)
+        }
         optimizer = torch.optim.AdamW(list(state), lr=1e-3, weight_decay=0.004, fused=True)
         optimizer.state.update(state)
         return optimizer.step

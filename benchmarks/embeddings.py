@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks import contenders
-from benchmarks.race import race
+from benchmarks.race import Effort, Ratio, race
+from benchmarks.results import Rows
 from benchmarks.timing import Step
 
 _ROWS, _WIDTH, _TOUCHED = 1_000_000, 64, 4096
@@ -63,8 +64,9 @@ def _fit(optimizer: keras.optimizers.Optimizer, jit_compile: bool = False) -> St
     return lambda: model.train_function(batches)
 
 
-def table(rounds: int) -> None:
+def table(effort: Effort) -> Rows:
     """A float32 table of 1,000,000 x 64, with 4096 rows a step."""
+    work, effort = "a table of 1,000,000 x 64", effort.divided(2)
     steps = {
         "Adam": _update(fusedopt.Adam()),
         "lazy": _update(fusedopt.Adam(lazy=True)),
@@ -72,9 +74,13 @@ def table(rounds: int) -> None:
         "stock Adam": _update(keras.optimizers.Adam()),
         "PyTorch SparseAdam": _torch_update(),
     }
-    against_stock = [("stock Adam", "Adam", ">= 12"), ("stock Adam", "lazy", ">= 200")]
-    others = [("PyTorch SparseAdam", "lazy", ">= 2"), ("lazy", "lazy, 100,000 rows", "< 2")]
-    race(steps, against_stock + others, rounds)
+    ratios = [
+        Ratio("stock Adam", "Adam", ">= 12"),
+        Ratio("stock Adam", "lazy", ">= 200"),
+        Ratio("PyTorch SparseAdam", "lazy", ">= 2"),
+        Ratio("lazy", "lazy, 100,000 rows", "< 2"),
+    ]
+    yield from race(work, steps, ratios, effort)
     steps.clear()
     for suffix, jit_compile in [(" in fit", False), (" in fit, XLA", True)]:
         optimizers = {
@@ -82,5 +88,6 @@ def table(rounds: int) -> None:
             "lazy": fusedopt.Adam(lazy=True),
             "stock Adam": keras.optimizers.Adam(),
         }
-        steps = {name + suffix: _fit(one, jit_compile) for name, one in optimizers.items()}
-        race(steps, [(a + suffix, b + suffix, "") for a, b, _ in against_stock], rounds)
+        steps = {name: _fit(one, jit_compile) for name, one in optimizers.items()}
+        ratios = [Ratio("stock Adam", ours) for ours in ("Adam", "lazy")]
+        yield from race(work + suffix, steps, ratios, effort)

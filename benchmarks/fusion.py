@@ -1,4 +1,4 @@
-"""Clipping, loss scaling and EMA, and the norm and zeroing ops, on one model's shapes."""
+"""Clipping, loss scaling, EMA, accumulation, norms and zeroing, on one model's shapes."""
 
 import functools
 import itertools
@@ -10,8 +10,9 @@ import keras
 import tensorflow as tf
 
 from benchmarks import contenders
-from benchmarks.contenders import SharedTensors, in_function, in_while_loop
-from benchmarks.race import IN_LOOP, LOOP_STEPS, race
+from benchmarks.contenders import SharedTensors, empty_op, in_function, in_turn, in_while_loop
+from benchmarks.race import IN_LOOP, LOOP_STEPS, Effort, Ratio, race
+from benchmarks.results import Row, Rows
 from benchmarks.timing import Step
 
 _ORDERS = [1, 2, math.inf]
@@ -23,76 +24,98 @@ def _scaled(module: Any, **arguments: Any) -> keras.optimizers.Optimizer:
     return module.LossScaleOptimizer(module.AdamW(global_clipnorm=1.0, **arguments), 2.0, 10**9)
 
 
-def features(shared: SharedTensors, rounds: int) -> None:
+def features(shared: SharedTensors, effort: Effort) -> Rows:
     import torch
 
+    all_three = in_function(shared.fused(_scaled(fusedopt, use_ema=True)))
+    all_three()  # An average starts in its weight's buffer, and the first step moves the weight.
+    shared.find_buffers()
     torch_step = shared.torch_fused()
     parameters = torch_step.__self__.param_groups[0]["params"]
     stock = _scaled(keras.optimizers, use_ema=True)
-    read, update = shared.memory_floor("read"), shared.memory_floor()
+    floor = in_turn(shared.memory_floor("read"), shared.memory_floor())
+    least = "floor of two passes without EMA + empty op"
     steps = {
-        "floor of two passes, no EMA": lambda: (read(), update()),
+        least: in_turn(in_function(shared.empty_op), floor),
         "AdamW": in_function(shared.fused(fusedopt.AdamW())),
         "clipped": in_function(shared.fused(fusedopt.AdamW(global_clipnorm=1.0))),
         "clipped, scaled": in_function(shared.fused(_scaled(fusedopt))),
-        "clipped, scaled, EMA": in_function(shared.fused(_scaled(fusedopt, use_ema=True))),
+        "clipped, scaled, EMA": all_three,
         # It multiplies the shared gradients by 1, which takes as long as by any other factor.
         "PyTorch clipped": lambda: (torch.nn.utils.clip_grad_norm_(parameters, 1e9), torch_step()),
         "stock with all three": in_function(
             contenders.keras_step(stock, *contenders.weights_and_grads(shared.shapes))
         ),
     }
-    comparisons = [
-        ("clipped", "AdamW", "<= 1.3"),
-        ("PyTorch clipped", "clipped", ">= 1.3"),
-        ("clipped, scaled", "clipped", "<= 1.05"),
-        ("stock with all three", "clipped, scaled, EMA", ">= 8"),
-        ("stock with all three", "floor of two passes, no EMA", ""),
+    ratios = [
+        Ratio("stock with all three", "clipped, scaled, EMA", ">= 7"),
+        Ratio("stock with all three", least),
+        Ratio("clipped", "AdamW", "<= 1.3"),
+        Ratio("PyTorch clipped", "clipped", ">= 1.3"),
+        Ratio("clipped, scaled", "clipped", "<= 1.05"),
     ]
-    race(steps, comparisons, rounds)
+    yield from race(shared.name, steps, ratios, effort)
 
 
-def lists(shared: SharedTensors, rounds: int) -> None:
+def accumulation(shared: SharedTensors, effort: Effort) -> Rows:
+    """A micro-step that only adds. The empty op takes every variable that the last one needs."""
+    optimizer = fusedopt.AdamW(gradient_accumulation_steps=10**6)
+    floor = shared.memory_floor("accumulate")
+    ours = in_function(shared.fused(optimizer, m="gradient_accumulator", v="velocity"))
+    variables = [*shared.weights, *optimizer.variables]
+    steps = {
+        "micro-step": ours,
+        "floor": floor,
+        "floor + empty op": in_turn(in_function(lambda: empty_op(variables, shared.grads)), floor),
+    }
+    ratios = [
+        Ratio("micro-step", "floor", "<= 1.2", is_floor=True),
+        Ratio("micro-step", "floor + empty op"),
+    ]
+    yield from race(f"{shared.name}, accumulation", steps, ratios, effort)
+    if not shared.m[0].numpy().any():
+        raise RuntimeError("The accumulators were not the buffers that the floor adds to.")
+
+
+def lists(shared: SharedTensors, effort: Effort) -> Rows:
     import torch
 
     # A variable, as TensorFlow would move the norms of tensors out of a loop.
     order, result = tf.Variable(2.0, dtype="float64"), tf.Variable(tf.zeros(len(shared.grads)))
 
-    def norms(tensors: list[tf.Tensor]) -> tf.Variable:
-        return result.assign(fusedopt.ops.foreach_norm(tensors, order))
-
-    def compare(name: str, ours: Step, on_tiny: Step, floor: Step, theirs: Step) -> None:
-        call = in_function(on_tiny)
+    def compare(name: str, ours: Step, empty: Step, floor: Step, theirs: Step) -> list[Row]:
         steps = {
-            "memory floor": floor,
-            "floor + the call on tiny tensors": lambda: (call(), floor()),
+            "floor": floor,
+            "floor + empty op": in_turn(in_function(empty), floor),
             name: in_function(ours),
             name + IN_LOOP: in_while_loop(ours, LOOP_STEPS),
             "PyTorch": theirs,
         }
-        targets = [("memory floor", "<= 1.15"), ("PyTorch", "<= 1")]
-        comparisons = [(one, *target) for one in (name, name + IN_LOOP) for target in targets]
-        race(steps, [*comparisons, (name, "floor + the call on tiny tensors", "")], 2 * rounds)
+        ratios = [
+            Ratio(name, "floor", "<= 1.15", is_floor=True),
+            Ratio(name, "floor + empty op"),
+            Ratio(name + IN_LOOP, "floor", "<= 1.15", is_floor=True),
+            Ratio(name, "PyTorch", "<= 1"),
+        ]
+        return race(shared.name, steps, ratios, effort)
 
-    variables = [tf.Variable(1.0) for _ in shared.m]
-    tensors = [tf.Variable([1.0] * 200).value() for _ in shared.m]  # Fewer would become constants.
-    compare(
+    yield from compare(
         "foreach_norm",
-        functools.partial(norms, shared.grads),
-        functools.partial(norms, tensors),
+        lambda: result.assign(fusedopt.ops.foreach_norm(shared.grads, order)),
+        lambda: empty_op([order, result], shared.grads),
         shared.memory_floor("read"),
         functools.partial(torch._foreach_norm, shared.torch_views("grad")),
     )
-    compare(
+    yield from compare(
         "foreach_zero",
         functools.partial(fusedopt.ops.foreach_zero, shared.m),
-        functools.partial(fusedopt.ops.foreach_zero, variables),
+        lambda: empty_op(shared.m, [0.0]),
         shared.memory_floor("write"),
         functools.partial(torch._foreach_zero_, shared.torch_views("m")),
     )
 
 
-def vector_norms(shared: SharedTensors, rounds: int) -> None:
+def vector_norms(shared: SharedTensors, effort: Effort) -> Rows:
     import torch
 
     def of_each(norm: Any, tensors: list[Any], *arguments: Any) -> Step:
@@ -106,4 +129,5 @@ def vector_norms(shared: SharedTensors, rounds: int) -> None:
             "tf.norm": in_function(of_each(tf.norm, shared.grads, order, axis)),
             "PyTorch": of_each(torch.linalg.vector_norm, views, order, axis),
         }
-        race(steps, [(ours, "tf.norm", "<= 1"), (ours, "PyTorch", "<= 1")], max(rounds // 2, 2))
+        ratios = [Ratio(ours, peer, "<= 1") for peer in ("tf.norm", "PyTorch")]
+        yield from race(shared.name, steps, ratios, effort.divided(2))

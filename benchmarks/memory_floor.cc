@@ -58,6 +58,16 @@ void Update(float* const* pointers, const int64_t* sizes, int64_t count, int64_t
                });
 }
 
+// The gradients are read, and added to the first moments, which stand for accumulators.
+extern "C" void accumulate_floor(float* const* pointers, const int64_t* sizes, int64_t count,
+                                 int64_t threads, float zero) {
+  ForEachChunk(
+      pointers, sizes, count, threads,
+      [zero](const float* __restrict g, float*, float* __restrict m, float*, int64_t size) {
+        for (int64_t i = 0; i < size; ++i) m[i] += zero * g[i];
+      });
+}
+
 // The gradients and weights are only read, and with kMoments so are the moments.
 template <bool kMoments>
 void Measure(float* const* pointers, const int64_t* sizes, int64_t count, int64_t threads, float) {

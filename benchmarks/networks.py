@@ -1,67 +1,85 @@
-"""Whole networks, and the step that `fit` takes on each: forward, backward and update."""
+"""The networks whose whole steps are measured, in Keras, with their data."""
 
+import dataclasses
+import functools
 from collections.abc import Callable
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import layers
 
-from benchmarks.timing import Step
-
-_CLASSES = 10
-# A model, and one batch of its inputs.
-Network = tuple[keras.Model, np.ndarray]
-
-
-def mlp() -> Network:
-    """A whole step of a 784-1024-1024-1024-10 perceptron: 2.9M parameters, batch 32."""
-    hidden = [layers.Dense(1024, "relu") for _ in range(3)]
-    model = keras.Sequential([keras.Input((784,)), *hidden, layers.Dense(_CLASSES)])
-    return model, np.random.default_rng(0).standard_normal((32, 784), np.float32)
+MODES = ("eager", "graph", "xla")
+CLASSES = 10
+DEPTH = 8  # Of a perceptron.
+VOCABULARY, TOKENS, BLOCKS, WIDTH, HEADS = 8000, 64, 6, 512, 8
+TABLES, ROWS, COLUMNS, HIDDEN = 8, 250_000, 32, 256
+CHANNELS = (32, 64, 128)
+_BATCHES = 64
 
 
-def transformer() -> Network:
-    """A whole step of a 4-layer encoder of width 256: 5.2M parameters, 8 x 32 tokens."""
-    vocabulary, width = 8000, 256
-    tokens = keras.Input((32,), dtype="int32")
-    x = layers.Embedding(vocabulary, width)(tokens)
-    for _ in range(4):
-        x = layers.LayerNormalization()(x + layers.MultiHeadAttention(4, width // 4)(x, x))
-        hidden = layers.Dense(4 * width, "gelu")(x)
-        x = layers.LayerNormalization()(x + layers.Dense(width)(hidden))
-    model = keras.Model(tokens, layers.Dense(_CLASSES)(layers.GlobalAveragePooling1D()(x)))
-    return model, np.random.default_rng(0).integers(vocabulary, size=(8, 32), dtype=np.int32)
+def perceptron(width: int) -> keras.Model:
+    hidden = [layers.Dense(width, "relu") for _ in range(DEPTH - 1)]
+    return keras.Sequential([keras.Input((width,)), *hidden, layers.Dense(width)])
 
 
-def convnet() -> Network:
-    """A whole step of six 3 x 3 convolutions on 32 x 32 images: 0.3M parameters, batch 32."""
+def transformer() -> keras.Model:
+    tokens = keras.Input((TOKENS,), dtype="int32")
+    x = layers.Embedding(VOCABULARY, WIDTH)(tokens)
+    for _ in range(BLOCKS):
+        x = layers.LayerNormalization()(x + layers.MultiHeadAttention(HEADS, WIDTH // HEADS)(x, x))
+        hidden = layers.Dense(4 * WIDTH, "gelu")(x)
+        x = layers.LayerNormalization()(x + layers.Dense(WIDTH)(hidden))
+    return keras.Model(tokens, layers.Dense(CLASSES)(layers.GlobalAveragePooling1D()(x)))
+
+
+def recommender() -> keras.Model:
+    ids = keras.Input((TABLES,), dtype="int32")
+    found = [layers.Embedding(ROWS, COLUMNS)(ids[:, k]) for k in range(TABLES)]
+    hidden = layers.Dense(HIDDEN, "relu")(layers.Concatenate()(found))
+    return keras.Model(ids, layers.Dense(CLASSES)(hidden))
+
+
+def convnet() -> keras.Model:
     model = keras.Sequential([keras.Input((32, 32, 3))])
-    for width in (32, 64, 128):
+    for channels in CHANNELS:
         for _ in range(2):
-            model.add(layers.Conv2D(width, 3, padding="same", use_bias=False))
+            model.add(layers.Conv2D(channels, 3, padding="same", use_bias=False))
             model.add(layers.BatchNormalization())
             model.add(layers.ReLU())
         model.add(layers.MaxPooling2D())
     model.add(layers.GlobalAveragePooling2D())
-    model.add(layers.Dense(_CLASSES))
-    return model, np.random.default_rng(0).standard_normal((32, 32, 32, 3), np.float32)
+    model.add(layers.Dense(CLASSES))
+    return model
 
 
-NETWORKS = {"mlp": mlp, "transformer": transformer, "convnet": convnet}
+@dataclasses.dataclass(frozen=True)
+class Network:
+    title: str
+    build: Callable[[], keras.Model]
+    batch: tuple[int, ...]  # The shape of its inputs.
+    ids: int = 0  # If the inputs are ids, how many there are to draw from.
+    modes: tuple[str, ...] = MODES
+    lazy: bool = False  # Whether only the rows that have a gradient are to be updated.
+
+    def data(self) -> tuple[np.ndarray, np.ndarray]:
+        """Batches of inputs and of labels. They differ, so that no table's rows stay in cache."""
+        random, shape = np.random.default_rng(0), (_BATCHES, *self.batch)
+        labels = random.integers(CLASSES, size=shape[:2])
+        if self.ids:
+            return random.integers(self.ids, size=shape, dtype=np.int32), labels
+        return random.standard_normal(shape, np.float32), labels
+
+    def work(self, mode: str) -> str:
+        return f"{self.title}, {'XLA' if mode == 'xla' else mode}"
 
 
-def fit_step(
-    network: Callable[[], Network], optimizer: keras.optimizers.Optimizer, jit_compile: bool
-) -> Step:
-    """Returns the function that `fit` calls for each batch, on an endless dataset."""
-    keras.utils.set_random_seed(0)
-    model, inputs = network()
-    # Fresh labels for each batch, so that the gradients do not vanish.
-    labels = np.random.default_rng(1).integers(_CLASSES, size=(997, len(inputs)))
-    data = tf.data.Dataset.from_tensor_slices(labels).map(lambda y: (inputs, y)).repeat()
-    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    model.compile(optimizer, loss, jit_compile=jit_compile)
-    model.fit(data, steps_per_epoch=1, shuffle=False, verbose=0)
-    batches = iter(data)
-    return lambda: model.train_function(batches)
+NETWORKS = {
+    "mlp": Network("wide MLP", functools.partial(perceptron, 2048), (16, 2048)),
+    "transformer": Network("transformer", transformer, (1, TOKENS), VOCABULARY),
+    "recommender": Network("recommender", recommender, (2048, TABLES), ROWS, lazy=True),
+    "small-mlp": Network(
+        "small MLP", functools.partial(perceptron, 64), (16, 64), modes=("eager",)
+    ),
+    # An ordinary batch: much arithmetic for each weight, and so little to gain.
+    "convnet": Network("convnet at batch 32", convnet, (32, 32, 32, 3), modes=("graph",)),
+}

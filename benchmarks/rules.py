@@ -14,8 +14,9 @@ import fusedopt
 import keras
 
 from benchmarks import contenders
-from benchmarks.contenders import SharedTensors, in_function
-from benchmarks.race import race
+from benchmarks.contenders import SharedTensors, in_function, in_turn
+from benchmarks.race import Effort, Ratio, race
+from benchmarks.results import Rows
 from benchmarks.timing import Step
 
 
@@ -56,9 +57,7 @@ def _peer_class(name: str) -> Any:
 
 
 def _peer_step(shared: SharedTensors, rule: _Rule, cls: Any, form: dict[str, bool]) -> Step:
-    weights = shared.torch_views("weight")
-    for weight, grad in zip(weights, shared.torch_views("grad"), strict=True):
-        weight.grad = grad
+    weights = shared.torch_parameters()
     optimizer = cls(weights, lr=1e-3, **rule.arguments, **form)
     optimizer.step()
     for weight, *slots in zip(weights, *map(shared.torch_views, rule.slots), strict=True):
@@ -80,9 +79,8 @@ def _fastest_peer(shared: SharedTensors, rule: _Rule) -> tuple[str, Step, str]:
     return f"{library}, {best}", steps[best], ">= 1" if "fused" in forms else ">= 2"
 
 
-def family(shared: SharedTensors, rounds: int, names: tuple[str, ...] = tuple(RULES)) -> None:
-    for name in names:
-        rule = RULES[name]
+def family(shared: SharedTensors, effort: Effort) -> Rows:
+    for name, rule in RULES.items():
         fusedopt.ops.foreach_zero(shared.m + shared.v)  # The last rule's may be negative.
         ours, stock = (
             getattr(x, name)(1e-3, **rule.arguments) for x in (fusedopt, keras.optimizers)
@@ -90,23 +88,20 @@ def family(shared: SharedTensors, rounds: int, names: tuple[str, ...] = tuple(RU
         passes = list(map(shared.memory_floor, rule.passes))
         empty_op = in_function(functools.partial(shared.empty_op, len(rule.slots) or 2))
         steps = {
-            "floor": functools.partial(_each, passes),
-            "floor + empty op": functools.partial(_each, [empty_op, *passes]),
+            "floor": in_turn(*passes),
+            "floor + empty op": in_turn(empty_op, *passes),
             name: in_function(shared.fused(ours, **rule.slots)),
             "stock": in_function(
                 contenders.keras_step(stock, *contenders.weights_and_grads(shared.shapes))
             ),
         }
-        comparisons = [(name, "floor", "<= 1.15"), (name, "floor + empty op", "")]
-        comparisons.append(("stock", name, "" if name == "SGD" else ">= 3"))
+        ratios = [
+            Ratio(name, "floor", "<= 1.15", is_floor=True),
+            Ratio(name, "floor + empty op"),
+            Ratio("stock", name, "" if name == "SGD" else ">= 3"),
+        ]
         if rule.peer:
             label, step, target = _fastest_peer(shared, rule)
             steps[label] = step
-            comparisons.append((label, name, target))
-        race(steps, comparisons, rounds)
-    fusedopt.ops.foreach_zero(shared.m + shared.v)
-
-
-def _each(steps: list[Step]) -> None:
-    for step in steps:
-        step()
+            ratios.append(Ratio(label, name, target))
+        yield from race(shared.name, steps, ratios, effort)

@@ -42,4 +42,4 @@ def small() -> Shapes:
     return 1000 * [(256,)]
 
 
-MODELS = {"resnet50": resnet50, "encoder": encoder, "small": small}
+MODELS = {"resnet50": ("ResNet-50's shapes", resnet50), "encoder": ("MiniLM's shapes", encoder)}

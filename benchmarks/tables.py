@@ -13,8 +13,9 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks import contenders
-from benchmarks.contenders import address_of, in_function
-from benchmarks.race import race
+from benchmarks.contenders import address_of, in_function, in_turn
+from benchmarks.race import Effort, Ratio, race
+from benchmarks.results import Rows
 from benchmarks.timing import Step
 
 _TABLES, _ROWS, _WIDTH, _IDS, _DRAWS = 8, 1_000_000, 64, 8192, 32
@@ -28,6 +29,10 @@ def _draws(kind: str, rows: int = _ROWS) -> np.ndarray:
         return random.integers(rows, size=shape)
     weights = 1 / np.arange(1, rows + 1) ** 1.05
     return random.permutation(rows)[random.choice(rows, shape, p=weights / weights.sum())]
+
+
+def _work(kind: str) -> str:
+    return f"{_TABLES} tables of {_ROWS:,} x {_WIDTH}, {kind} ids"
 
 
 def _cycle(draws: np.ndarray, convert: Callable[[np.ndarray], Any]) -> Iterator[Any]:
@@ -78,9 +83,10 @@ class _Tables:
         return self._stepping(optimizer.apply_gradients, draws)
 
     def empty(self, draws: np.ndarray, slots: int) -> Step:
-        op = contenders.empty_op()
-        handles = [x.handle for one in (self.weights, self.m, self.v)[: 1 + slots] for x in one]
-        return self._stepping(lambda pairs: op(handles, [x.values for x, _ in pairs]), draws)
+        variables = [x for one in (self.weights, self.m, self.v)[: 1 + slots] for x in one]
+        return self._stepping(
+            lambda pairs: contenders.empty_op(variables, [x.values for x, _ in pairs]), draws
+        )
 
     def torch(self, name: str, draws: np.ndarray, slots: list[str]) -> Step:
         import torch
@@ -115,7 +121,7 @@ class _Tables:
         return lambda: loop(self._addresses, next(batches), *sizes, 0.0)
 
 
-def _updates(kind: str, rounds: int) -> None:
+def _updates(kind: str, effort: Effort) -> Rows:
     draws = _draws(kind)
     rules = {
         "Adagrad": (fusedopt.Adagrad, {"m": "accumulator"}),
@@ -134,7 +140,7 @@ def _updates(kind: str, rounds: int) -> None:
         # Each starts elsewhere, so that none finds its rows left in cache by another.
         steps = {
             "floor": floor,
-            "floor + empty op": lambda floor=floor, empty=empty: (empty(), floor()),
+            "floor + empty op": in_turn(empty, floor),
             name: tables.ours(cls(), np.roll(draws, 8, 0), **streams),
         }
         targets = {}
@@ -151,13 +157,17 @@ def _updates(kind: str, rounds: int) -> None:
             )
             steps[f"PyTorch {peer}"] = tables.torch(peer, np.roll(draws, 24, 0), slots)
             targets[f"PyTorch {peer}"] = ">= 2" if name == "Adagrad" else ">= 4"
-        comparisons = [(name, "floor", "<= 1.5"), (name, "floor + empty op", "")]
-        race(steps, comparisons + [(peer, name, x) for peer, x in targets.items()], rounds)
+        ratios = [
+            Ratio(name, "floor", "<= 1.5", is_floor=True),
+            Ratio(name, "floor + empty op"),
+            *(Ratio(peer, name, target) for peer, target in targets.items()),
+        ]
+        yield from race(_work(kind), steps, ratios, effort)
         del tables, steps, floor, empty
         gc.collect()
 
 
-def _lookups(kind: str, rounds: int) -> None:
+def _lookups(kind: str, effort: Effort) -> Rows:
     """Lookup, backward pass and update, with one id in each bag."""
     import torch
     from fbgemm_gpu import split_table_batched_embeddings_ops_training as fbgemm
@@ -186,10 +196,10 @@ def _lookups(kind: str, rounds: int) -> None:
         "RowwiseAdagrad": lambda: ours(next(lists)),
         "FBGEMM": lambda: theirs(next(flat), offsets).backward(grad),
     }
-    race(steps, [("RowwiseAdagrad", "FBGEMM", "<= 1")], rounds)
+    yield from race(_work(kind), steps, [Ratio("RowwiseAdagrad", "FBGEMM", "<= 1")], effort)
 
 
-def _lengths(rounds: int) -> None:
+def _lengths(effort: Effort) -> Rows:
     """One table, as eight of the longer ones would take 41 GB with their slots."""
     draws, steps = _draws("uniform"), {}
     cases = {"Adagrad": ({}, False), "XLA, clipped": ({"global_clipnorm": 1.0}, True)}
@@ -210,7 +220,8 @@ def _lengths(rounds: int) -> None:
                 apply(next(ids)),
                 apply(next(ids)),
             )
-        race(steps, [(*list(steps)[::-1], "<= 1.3")], rounds)
+        ratio = Ratio(*reversed(steps), "<= 1.3")
+        yield from race("one table, two steps a call", steps, [ratio], effort)
         del optimizer, apply
         steps.clear()
         gc.collect()
@@ -229,19 +240,19 @@ def _fit(module: Any, kind: str) -> Step:
     return lambda: model.train_function(batches)
 
 
-def tables(rounds: int) -> None:
+def tables(effort: Effort) -> Rows:
     """8 float32 tables of 1,000,000 x 64, with 8,192 ids each."""
+    effort = effort.divided(2)
     for kind in _KINDS:
-        print(f" {kind} ids")
-        _updates(kind, rounds)
-        _lookups(kind, rounds)
+        yield from _updates(kind, effort)
+        yield from _lookups(kind, effort)
         gc.collect()
         steps = {
             "Adagrad in fit": _fit(fusedopt, kind),
             "stock in fit": _fit(keras.optimizers, kind),
         }
-        race(steps, [("stock in fit", "Adagrad in fit", ">= 10")], max(rounds // 2, 2))
+        ratio = Ratio("stock in fit", "Adagrad in fit", ">= 10")
+        yield from race(_work(kind), steps, [ratio], effort.divided(2))
         steps.clear()
         gc.collect()
-    print(" one table, two steps a call")
-    _lengths(rounds)
+    yield from _lengths(effort)

@@ -1,0 +1,77 @@
+"""The contenders at a whole training step: forward pass, backward pass and update."""
+
+import dataclasses
+import math
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import fusedopt
+import keras
+import tensorflow as tf
+
+from benchmarks.networks import NETWORKS, Network
+from benchmarks.no_update import NoUpdate
+from benchmarks.timing import Step
+
+OURS, STOCK, TORCH, NO_UPDATE = "ours", "stock", "PyTorch", "no update"
+ONE_CALL = "ours in one call"
+EIGHT_BIT, NARROW = "ours with 8-bit state", "ours with bfloat16 weights and 8-bit state"
+_ARGUMENTS: dict[str, dict[str, Any]] = {
+    EIGHT_BIT: {"state_dtype": "int8"},
+    NARROW: {"state_dtype": "int8", "master_weights": True},
+}
+# By their names on the command line.
+RIVALS = {
+    "stock": STOCK,
+    "torch": TORCH,
+    "no-update": NO_UPDATE,
+    "one-call": ONE_CALL,
+    "int8": EIGHT_BIT,
+    "bfloat16": NARROW,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    """Which whole steps to measure."""
+
+    models: Sequence[str]
+    modes: Collection[str]
+    rivals: Collection[str]  # The contenders beside ours.
+
+    def cases(self) -> Iterator[tuple[str, str]]:
+        for name in self.models:
+            yield from ((name, mode) for mode in NETWORKS[name].modes if mode in self.modes)
+
+
+def optimizer_of(contender: str, network: Network, mode: str) -> keras.optimizers.Optimizer:
+    if contender == NO_UPDATE:
+        return NoUpdate(mode)
+    if contender == STOCK:
+        return keras.optimizers.AdamW()
+    return fusedopt.AdamW(lazy=network.lazy, **_ARGUMENTS.get(contender, {}))
+
+
+def batches_of(network: Network) -> tf.data.Dataset:
+    return tf.data.Dataset.from_tensor_slices(network.data()).repeat()
+
+
+def fit_step(
+    layers: keras.Model, optimizer: keras.optimizers.Optimizer, data: tf.data.Dataset, mode: str
+) -> Step:
+    """Returns the function that `fit` calls for each batch. It trains the weights of `layers`."""
+    model = keras.Model(layers.inputs[0], layers.outputs[0])
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True, dtype="float32")
+    model.compile(optimizer, loss, run_eagerly=mode == "eager", jit_compile=mode == "xla")
+    if not optimizer.built:
+        optimizer.build(model.trainable_variables)
+    model.make_train_function()
+    batches = iter(data)
+    return lambda: model.train_function(batches)
+
+
+def trace_in_one_call(step: Step) -> None:
+    """Takes a first step with early release off, so that one op updates all the variables."""
+    with mock.patch("fusedopt.step.release.GROUP_BYTES", math.inf):
+        step()
