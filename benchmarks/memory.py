@@ -5,26 +5,25 @@ peak is that of three more. It counts the weights, the optimizer's state, the gr
 activations and the scratch space, but not the data. The spread is the range of the three steps'
 peaks, over the highest.
 
-TensorFlow's count is that of its BFC allocator, as the default one keeps none. PyTorch's is the sum
-of every allocation and release that its profiler has seen since before the model was made. Neither
-sees graphs, compiled code, Python's objects, or what a math library allocates for itself.
+The count is of every allocation and release that the framework's profiler has seen since before the
+model was made. It leaves out graphs, compiled code, Python's objects, and what a math library
+allocates for itself.
 """
 
 import concurrent.futures
 import functools
-import gc
-import itertools
 import math
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from typing import Any
 
 import keras
-import tensorflow as tf
 
-from benchmarks import training
+from benchmarks import allocations, training
 from benchmarks.fresh import in_fresh_process
 from benchmarks.networks import NETWORKS
 from benchmarks.results import Row, Rows
+from benchmarks.timing import Step
 from benchmarks.training import EIGHT_BIT, NARROW, NO_UPDATE, OURS, STOCK, TORCH, Selection
 
 WEIGHTS = "float32 weights"
@@ -75,45 +74,31 @@ def _measure_torch(name: str) -> list[float]:
 
 
 def _peaks(name: str, mode: str, contender: str) -> list[float]:
-    os.environ["TF_CPU_ALLOCATOR_USE_BFC"] = "true"  # It is read at the first allocation.
+    os.environ["TF_CPU_ALLOCATOR_USE_BFC"] = "true"  # The default one reports nothing.
     keras.utils.set_random_seed(0)
     if contender == NARROW:
         keras.config.set_dtype_policy("bfloat16")
     network = NETWORKS[name]
     data = training.batches_of(network)
-    of_data = tf.config.experimental.get_memory_info("CPU:0")["current"]
-    layers = network.build()
-    step = training.fit_step(layers, training.optimizer_of(contender, network, mode), data, mode)
-    found = []
-    for _ in range(_FIRST_STEPS + _STEPS):
-        gc.collect()
-        tf.config.experimental.reset_memory_stats("CPU:0")
-        step()
-        found.append(tf.config.experimental.get_memory_info("CPU:0")["peak"] - of_data)
-    if min(found) <= 0:
-        raise RuntimeError("TensorFlow's allocator counted nothing.")
-    weights = 4 * sum(math.prod(x.shape) for x in layers.trainable_variables)
-    return [peak / weights for peak in found[_FIRST_STEPS:]]
+    models = []
+
+    def make() -> Step:
+        models.append(network.build())
+        optimizer = training.optimizer_of(contender, network, mode)
+        return training.fit_step(models[0], optimizer, data, mode)
+
+    found = allocations.tensorflow_peaks(make, _FIRST_STEPS + _STEPS)
+    return _in_weights(found, models[0].trainable_variables)
 
 
 def _torch_peaks(name: str) -> list[float]:
-    import torch
-
     from benchmarks import torch_networks
 
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        step = torch_networks.training_step(name)
-        for _ in range(_FIRST_STEPS + _STEPS):
-            with torch.autograd.profiler.record_function("step"):
-                step()
-    events = sorted(profile.kineto_results.events(), key=lambda event: event.start_ns())
-    held = itertools.accumulate(x.nbytes() if x.name() == "[memory]" else 0 for x in events)
-    found: list[int] = []
-    for event, now in zip(events, held, strict=True):
-        if event.name() == "step":
-            found.append(now)
-        elif found:
-            found[-1] = max(found[-1], now)
-    with torch.device("meta"):
-        weights = 4 * sum(x.numel() for x in torch_networks.build(name).parameters())
-    return [peak / weights for peak in found[_FIRST_STEPS:]]
+    make = functools.partial(torch_networks.training_step, name)
+    found = allocations.torch_peaks(make, _FIRST_STEPS + _STEPS)
+    return _in_weights(found, torch_networks.build(name).parameters())
+
+
+def _in_weights(found: list[int], weights: Iterable[Any]) -> list[float]:
+    size = 4 * sum(math.prod(x.shape) for x in weights)
+    return [peak / size for peak in found[_FIRST_STEPS:]]
