@@ -32,7 +32,7 @@ def draw(rows: Sequence[Row], models: Sequence[str], path: str) -> None:
         "peak memory, in weights": (_weights, "%.1f"),
     }
     lines = {label: x for label, x in lines.items() if any(x[0](rows, name) for name in models)}
-    size = max(3.6 * len(models), 7), 0.5 + 2.5 * len(lines)
+    size = 10.8, 0.5 + 2.5 * len(lines)
     figure, panels = plt.subplots(
         len(lines), len(models), figsize=size, squeeze=False, layout="constrained"
     )
