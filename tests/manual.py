@@ -5,7 +5,9 @@ import re
 from support import ROOT
 
 README = ROOT / "README.md"
-PAGES = sorted(ROOT.glob("docs/*.md"))
+# The site's front page, which is the README and the navigation.
+INDEX = ROOT / "docs/index.md"
+PAGES = sorted(set(ROOT.glob("docs/*.md")) - {INDEX})
 
 
 def blocks(page, language="python"):

@@ -68,7 +68,9 @@ class LARS(LarsSettings, Keras3Optimizer):
     >>> print(w.numpy().round(4))
     [3.  3.5]
 
-    Each of the first five arguments is a number, a schedule or a variable.
+    A step moves a tensor by about `learning_rate * trust_coefficient` of its norm, which at the
+    defaults is too little for most uses. The manual's page on large batches has a recipe. Each of
+    the first five arguments is a number, a schedule or a variable.
 
     Args:
         learning_rate: The global learning rate.
@@ -82,8 +84,9 @@ class LARS(LarsSettings, Keras3Optimizer):
             also Model Garden's classic LARS, divides by `|gradient + weight_decay * weight|`.
             `"timm"` divides as the paper does, but applies the learning rate after the momentum.
         clip_trust: Whether to replace the ratio with `min(ratio / learning_rate, 1)`, as in LARC.
-        **kwargs: `maximize`, `clip_after_sum`, `state_dtype`, `master_weights` and `seed`, as in
-            `fusedopt.Adam`, and the arguments of every Keras optimizer, such as `use_ema`.
+        **kwargs: `maximize`, `clip_after_sum`, `skip_nonfinite`, `statistics`, `state_dtype`,
+            `master_weights` and `seed`, as in `fusedopt.Adam`, and the arguments of every Keras
+            optimizer, such as `use_ema`.
 
     Reference:
         [You, Gitman and Ginsburg, 2017](https://arxiv.org/abs/1708.03888)
