@@ -8,7 +8,7 @@ CC_FILES = $(shell find tf_ops benchmarks -name '*.cc' -o -name '*.h' -o -name '
 
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
-.PHONY: build wheel wheels example test test-extended test-long benchmark lint format clean
+.PHONY: build wheel wheels example test test-extended test-long benchmark docs lint format clean
 .NOTPARALLEL:
 
 build: $(VENV)/.fusedopt
@@ -37,13 +37,17 @@ test-extended: wheel $(VENV)/.peers
 
 # What takes too long for every change: real installs, the limits, and many more bad calls.
 test-long: override CONFIGURE += --cuda
-test-long: wheels wheel $(VENV)/.test $(VENV)/.peers
+test-long: wheels wheel $(VENV)/.test $(VENV)/.peers $(VENV)/.docs $(VENV)/.notebook
 	$(BIN)/python -m pytest --long tests/long tests/extended/test_malformed_calls.py $(ARGS)
 	$(BIN)/python -m pytest --long -m long tests tests/extended $(ARGS)
 
 benchmark: build $(VENV)/.test $(VENV)/.peers
 	$(BAZEL_SH) build //benchmarks:all
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# The API page imports the package, so this needs the library. The long tests build it too.
+docs: build $(VENV)/.docs
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --fresh-env docs site
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check
@@ -58,7 +62,7 @@ format: $(VENV)/.lint
 
 clean:
 	test ! -L bazel-out || $(BAZEL_SH) clean --expunge
-	rm -rf .build dist .configure.bazelrc python/fusedopt/libfusedopt.so
+	rm -rf .build dist site .configure.bazelrc python/fusedopt/libfusedopt.so
 
 # pip reads dependency groups from 25.1 on. Without its extra, TensorFlow sees no GPU.
 $(VENV)/.fusedopt: pyproject.toml
@@ -70,7 +74,7 @@ ifneq ($(wildcard /dev/nvidiactl /dev/dxg),)
 endif
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.wheels: $(VENV)/.%: $(VENV)/.fusedopt
+$(addprefix $(VENV)/.,test lint wheels docs notebook): $(VENV)/.%: $(VENV)/.fusedopt
 	$(PIP) --group $*
 	touch $@
 
