@@ -37,7 +37,7 @@ test-extended: wheel $(VENV)/.peers
 
 # What takes too long for every change: real installs, the limits, and many more bad calls.
 test-long: override CONFIGURE += --cuda
-test-long: wheels wheel $(VENV)/.test $(VENV)/.peers $(VENV)/.docs $(VENV)/.notebook
+test-long: wheels wheel $(addprefix $(VENV)/.,test peers docs notebook pretrained)
 	$(BIN)/python -m pytest --long tests/long tests/extended/test_malformed_calls.py $(ARGS)
 	$(BIN)/python -m pytest --long -m long tests tests/extended $(ARGS)
 
@@ -74,11 +74,11 @@ ifneq ($(wildcard /dev/nvidiactl /dev/dxg),)
 endif
 	touch $@
 
-$(addprefix $(VENV)/.,test lint wheels docs notebook): $(VENV)/.%: $(VENV)/.fusedopt
+$(addprefix $(VENV)/.,test lint wheels docs notebook pretrained): $(VENV)/.%: $(VENV)/.fusedopt
 	$(PIP) --group $*
 	touch $@
 
 $(VENV)/.peers: $(VENV)/.fusedopt
 	$(PIP) --group peers
-	$(PIP) --group timm --no-deps
+	$(PIP) --group bare-peers --no-deps
 	touch $@

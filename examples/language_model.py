@@ -1,9 +1,10 @@
-"""Trains a small transformer on the text of Python's manual, in float32 and in 16 bits.
+"""Trains a small transformer on the text of Python's manual, in 32, 16 and 8 bits.
 
 It prints each choice's held-out loss, and plots the training loss.
 """
 
 import argparse
+import functools
 import pathlib
 from collections.abc import Callable
 from pydoc_data.topics import topics
@@ -21,9 +22,10 @@ _LENGTH, _BATCH, _WIDTH, _STEPS_PER_POINT = 32, 16, 64, 50
 _CHOICES: dict[str, tuple[str, Callable[..., keras.optimizers.Optimizer]]] = {
     "stock, float32": ("float32", keras.optimizers.AdamW),
     "fusedopt, float32": ("float32", fusedopt.AdamW),
+    "fusedopt, 8-bit state": ("float32", functools.partial(fusedopt.AdamW, state_dtype="int8")),
     "fusedopt, bfloat16 state": (
         "float32",
-        lambda *a, **k: fusedopt.AdamW(*a, **k, state_dtype="bfloat16"),
+        functools.partial(fusedopt.AdamW, state_dtype="bfloat16"),
     ),
     "fusedopt, bfloat16 weights": ("bfloat16", fusedopt.AdamW),
     "stock, bfloat16 weights": ("bfloat16", keras.optimizers.AdamW),
@@ -105,7 +107,7 @@ def main() -> None:
 
     figure, axes = plt.subplots(figsize=(7, 4), layout="constrained")
     print(f"{'':<28}held-out loss, in nats per byte: the mean, then each seed's")
-    for choice, style in zip(_CHOICES, ["-", "--", "-.", ":", "-"], strict=True):
+    for choice, style in zip(_CHOICES, ["-", "--", "--", "-.", ":", "-"], strict=True):
         curves, ends = zip(
             *(run(choice, seed, arguments.steps) for seed in range(arguments.seeds)), strict=True
         )

@@ -22,7 +22,7 @@ def host_instruction_sets():
     if platform.machine() == "aarch64":
         return ["neon"]
     flags = pathlib.Path("/proc/cpuinfo").read_text().split()
-    needs = {"sse2": "sse2", "avx2": "avx2", "avx512": "avx512f"}
+    needs = {"sse2": "sse2", "avx2": "avx2", "avx512": "avx512bw"}
     return [name for name, flag in needs.items() if flag in flags]
 
 

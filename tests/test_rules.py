@@ -19,6 +19,7 @@ def test_the_table_has_every_rule_and_every_class():
     assert {row.cls.RULE for row in TABLE} == fusedopt.ops.RULES.keys() - {
         "descent",
         "lars_gradient",
+        "recode",
     }
     assert {row.name for row in TABLE} == {*fusedopt.optimizers.__all__} - {"LossScaleOptimizer"}
 

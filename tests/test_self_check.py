@@ -16,7 +16,7 @@ def test_it_reports_the_machine_and_passes():
     printed = run_python("-m", "fusedopt")
     assert f"TensorFlow: {tf.__version__}" in printed
     assert f"CPU:        {fusedopt.instruction_set()}" in printed
-    assert printed.count(": ok\n") == 15 * (1 + len(tf.config.list_physical_devices("GPU")))
+    assert printed.count(": ok\n") == 16 * (1 + len(tf.config.list_physical_devices("GPU")))
 
 
 @pytest.mark.parametrize("name", ["fused_adamw", "apply_adam", "apply_lars"])
@@ -50,9 +50,9 @@ def test_a_wrong_result_fails_it(name, monkeypatch):
 def test_a_rate_that_is_off_by_a_hundredth_under_xla_alone_is_named(name, monkeypatch):
     run = dispatch.run
 
-    def off(rule, operands, inputs, options):
+    def off(rule, operands, inputs, *more):
         factor = 1 if tf.__internal__.get_enclosing_xla_context() is None else 1.01
-        return run(rule, operands, inputs | {"lr": inputs["lr"] * factor}, options)
+        return run(rule, operands, inputs | {"lr": inputs["lr"] * factor}, *more)
 
     monkeypatch.setattr(dispatch, "run", off)
     assert training.CHECKS[name]() == ["XLA differs from the CPU's eager result"]

@@ -1,6 +1,7 @@
 """The README and the docs: their Python runs, and their links lead somewhere."""
 
 import re
+import textwrap
 
 import manual
 import numpy as np
@@ -47,6 +48,11 @@ def test_a_pages_code_runs_and_leaves_its_model_trained(page, run):
     names = run(page)
     if "model" in names:
         assert np.mean(np.square(names["model"](names["x"]) - names["y"])) < 0.5
+
+
+def test_the_architecture_quotes_a_rule_as_it_is():
+    [quoted] = manual.blocks(ROOT / "docs/architecture.md", "cpp")
+    assert textwrap.indent(quoted, "  ") in (ROOT / "tf_ops/core/rules/sgd.h").read_text()
 
 
 def test_the_lars_recipe_learns(run):

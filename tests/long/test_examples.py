@@ -10,14 +10,14 @@ def test_the_example_learns_the_digits_with_every_optimizer():
     assert min(accuracies) > 90
 
 
-def test_16_bit_runs_end_near_float32_where_stock_keras_does_not_learn(tmp_path):
+def test_8_and_16_bit_runs_end_near_float32_where_stock_keras_does_not_learn(tmp_path):
     plot = tmp_path / "loss.png"
     printed = run_python(
         ROOT / "examples/language_model.py", "--steps", 100, "--seeds", 1, "--plot", plot
     )
     stock, full, *narrow, stuck = (float(row.split()[-1]) for row in printed.splitlines()[1:])
     assert all(abs(loss / full - 1) < 0.01 for loss in [stock, *narrow])
-    assert (len(narrow), full < 3, stuck > 4) == (2, True, True)
+    assert (len(narrow), full < 3, stuck > 4) == (3, True, True)
     assert plot.read_bytes().startswith(b"\x89PNG")
 
 

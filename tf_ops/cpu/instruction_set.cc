@@ -23,7 +23,7 @@ std::vector<InstructionSet> SupportedInstructionSets() {
       __builtin_cpu_supports("fma")) {
     sets.push_back({"avx2", &avx2::kLoops});
   }
-  if (__builtin_cpu_supports("avx512f")) sets.push_back({"avx512", &avx512::kLoops});
+  if (__builtin_cpu_supports("avx512bw")) sets.push_back({"avx512", &avx512::kLoops});
   return sets;
 #endif
 }

@@ -41,9 +41,7 @@ struct Upcoming {
 // Each takes the blocks that hold elements [begin, end), and floats that start with `begin`.
 struct BlockLoops {
   void (*decode)(Blocks, int64_t begin, int64_t end, float* to);
-  // Without a dither, it rounds to the nearest.
-  void (*encode)(Blocks, int64_t begin, int64_t end, const float* from, const Dither*, int stream,
-                 Upcoming);
+  void (*encode)(Blocks, int64_t begin, int64_t end, const float* from, BlockRounding, Upcoming);
 };
 
 // A pass is a sequence of units, each one chunk of up to this many neighbouring columns. Their

@@ -129,7 +129,10 @@ FUSEDOPT_INLINE Shorts ToFloat16(Floats x) {
 
 // Pack(a) and then Pack(b).
 FUSEDOPT_INLINE Words PackBoth(Words a, Words b) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#if defined(__AVX512F__)
+  const __m512i in_turns = _mm512_packus_epi32((__m512i)a, (__m512i)b);
+  return (Words)_mm512_permutexvar_epi64(__m512i{0, 2, 4, 6, 1, 3, 5, 7}, in_turns);
+#elif defined(__AVX2__)
   return (Words)_mm256_permute4x64_epi64(_mm256_packus_epi32((__m256i)a, (__m256i)b), 0xd8);
 #else
   const Shorts halves[] = {Pack(a), Pack(b)};
@@ -159,22 +162,6 @@ FUSEDOPT_INLINE void StoreSixteenBytes(const Words* x, uint8_t* to) {
   for (int i = 0; i < 16; ++i) bytes[i] = x[i / 4][i % 4];
 #endif
   __builtin_memcpy(to, &bytes, 16);
-}
-
-// It is in every lane of the result.
-FUSEDOPT_INLINE Words LargestLane(Words x) {
-#if defined(__AVX512F__)
-  x = Max(x, (Words)_mm512_shuffle_i32x4((__m512i)x, (__m512i)x, 0x4e));
-  x = Max(x, (Words)_mm512_shuffle_i32x4((__m512i)x, (__m512i)x, 0xb1));
-  x = Max(x, (Words)_mm512_shuffle_epi32((__m512i)x, _MM_PERM_BADC));
-  return Max(x, (Words)_mm512_shuffle_epi32((__m512i)x, _MM_PERM_CDAB));
-#elif defined(__AVX2__)
-  x = Max(x, (Words)_mm256_permute4x64_epi64((__m256i)x, 0x4e));
-  x = Max(x, (Words)_mm256_shuffle_epi32((__m256i)x, 0x4e));
-  return Max(x, (Words)_mm256_shuffle_epi32((__m256i)x, 0xb1));
-#else
-  return Words{} + Max(Max(x[0], x[1]), Max(x[2], x[3]));
-#endif
 }
 
 // Zeroes memory without first reading it into cache, as an ordinary store on x86 does. Arm's

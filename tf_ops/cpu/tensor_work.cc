@@ -9,7 +9,7 @@ namespace fusedopt::cpu {
 namespace {
 
 constexpr int kPieceSize = 4096;
-constexpr int kDecodedSize = 2048;
+constexpr int kDecodedSize = 1024;
 constexpr int kRowsAtOnce = 1024, kRowsAhead = 4;
 
 }  // namespace
@@ -111,7 +111,7 @@ void TensorWork::InDecodedPieces(const BlockLoops* blocks, const Tile& tile, Use
 }
 
 // Stores what InDecodedPieces gave. `next` is where the following piece will start.
-void TensorWork::Encode(const BlockLoops* blocks, const Tile& piece, const Dither* dither,
+void TensorWork::Encode(const BlockLoops* blocks, const Tile& piece, BlockRounding rounding,
                         RowPlace next) const {
   const int bytes = BytesOf(format_.weight);
   const auto at = [](const void* stream, int64_t offset) {
@@ -123,9 +123,10 @@ void TensorWork::Encode(const BlockLoops* blocks, const Tile& piece, const Dithe
   const bool has_both = piece.slots[0] && piece.slots[1];
   for (int k = 0; k < kMaxSlotsInBlocks; ++k) {
     if (!piece.slots[k]) continue;
+    rounding.stream = k;
     blocks[slots_[k].kind == Slot::kSigned].encode(
         Blocks::Of(whole_.slots[k], whole_.end), piece.begin, piece.end,
-        reinterpret_cast<float*>(at(piece.slots[k], piece.begin * sizeof(float))), dither, k,
+        reinterpret_cast<float*>(at(piece.slots[k], piece.begin * sizeof(float))), rounding,
         {{streams[k], streams[has_both ? k : 1 - k]}, bytes});
   }
 }
@@ -144,14 +145,13 @@ SquareSums TensorWork::Measure(const Loops& loops, const BlockLoops* blocks, con
 
 void TensorWork::Update(const Loops& loops, const BlockLoops* blocks, const Scalars& scalars,
                         int64_t part) const {
-  const Dither dither = scalars.MakeDither();
+  const BlockRounding rounding = {scalars.Dithers(), scalars.MakeDither()};
   // Without `next`, the tile is followed by its neighbour.
   const auto update = [&](const Tile& tile, const RowPlace* next = nullptr) {
     if (!has_blocks_) return loops.update(scalars, format_, tile, {});
     InDecodedPieces(blocks, tile, [&](const Tile& piece) {
       loops.update(scalars, format_, piece, {});
-      Encode(blocks, piece, scalars.Dithers() ? &dither : nullptr,
-             next ? *next : RowPlace{piece.end, piece.grad_origin});
+      Encode(blocks, piece, rounding, next ? *next : RowPlace{piece.end, piece.grad_origin});
     });
   };
   if (!rows_.width) return update(whole_.Piece(part, kTileSize));

@@ -45,7 +45,7 @@ class TensorWork {
   void InRows(int64_t part, Use use) const;
   template <typename Use>
   void InDecodedPieces(const BlockLoops* blocks, const Tile& tile, Use use) const;
-  void Encode(const BlockLoops* blocks, const Tile& piece, const Dither* dither,
+  void Encode(const BlockLoops* blocks, const Tile& piece, BlockRounding rounding,
               RowPlace next) const;
 
   Tile whole_;

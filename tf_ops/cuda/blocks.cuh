@@ -26,24 +26,23 @@ __device__ __attribute__((noinline)) void DecodeBlock(Blocks blocks, int64_t ind
   } else {
     for (int i = 0; i < kBlockSize; ++i) codes.elements[i] = blocks.codes[index + i];
   }
-  const uint32_t scale = blocks.scales[index / kBlockSize];
-  Cursor<kBlockSize>{0}.Fill(
-      to, [&](int i) { return BlockCode<kIsSigned, float>::Decode(codes.elements[i], scale); });
+  using Code = BlockCode<kIsSigned, float>;
+  const uint32_t base = Code::Base(blocks.scales[index / kBlockSize]);
+  Cursor<kBlockSize>{0}.Fill(to, [&](int i) { return Code::Decode(codes.elements[i], base); });
 }
 
 template <bool kIsSigned>
 __device__ __attribute__((noinline)) void EncodeBlock(Blocks blocks, int64_t index,
-                                                      const float* from, bool dithers,
-                                                      Dither dither, int stream) {
+                                                      const float* from, BlockRounding rounding) {
   using Code = BlockCode<kIsSigned, float>;
   const auto x = Cursor<kBlockSize>{0}.Read(from);
   uint32_t largest = 0;
   x.ForEach([&](int i) { largest = Max(largest, Code::Magnitude(x.of[i])); });
   const uint32_t scale = Code::ScaleFor(largest);
+  const uint32_t nudge = rounding.Nudge(index / kBlockSize, 0u);
   Pack<uint8_t, kBlockSize> codes;
   x.ForEach([&](uint32_t i) {
-    const uint32_t nudge = dithers ? dither.Nudge(stream, index, i) : kHalfNudge;
-    codes.elements[i] = Code::Encode(x.of[i], scale, nudge);
+    codes.elements[i] = Code::Encode(x.of[i], Code::Base(scale), nudge + i * rounding.Stride());
   });
   if (IsAligned(blocks.codes)) {
     codes.Store(blocks.codes, index);
@@ -86,8 +85,8 @@ __device__ void EncodeTile(const Formula& formula, const Tile& whole, int size, 
   __syncthreads();
   ForEachBlock<Formula, kThreads>(
       whole, size, place, [&](int k, auto is_signed, Blocks blocks, int64_t index, float* from) {
-        EncodeBlock<decltype(is_signed)::value>(blocks, index, from, formula.dithers,
-                                                formula.dither, k);
+        EncodeBlock<decltype(is_signed)::value>(blocks, index, from,
+                                                {formula.dithers, formula.dither, k});
       });
 }
 

@@ -7,7 +7,7 @@ from fusedopt.adapters.keras3 import Keras3Optimizer, optimizer
 
 @optimizer
 class Adadelta(Keras3Optimizer, keras.optimizers.Adadelta):
-    """A fused drop-in for `keras.optimizers.Adadelta`, with its arguments, defaults and results.
+    """A fused drop-in for `keras.optimizers.Adadelta`, with its arguments and defaults.
 
     >>> w = keras.Variable([1.0, 2.0])
     >>> Adadelta(1.0, rho=0.75, epsilon=1.0).apply([[0.0, 6.0]], [w])

@@ -49,7 +49,7 @@ class OnlyFactors:
 
 @optimizer
 class Adafactor(Keras3Optimizer, OnlyFactors, keras.optimizers.Adafactor):
-    """A fused drop-in for `keras.optimizers.Adafactor`, with its arguments, defaults and results.
+    """A fused drop-in for `keras.optimizers.Adafactor`, with its arguments and defaults.
 
     >>> w = keras.Variable([[1.0, 1.0]])
     >>> Adafactor(0.25).apply([[[1.0, -3.0]]], [w])

@@ -10,7 +10,7 @@ from fusedopt.adapters.keras3 import Keras3Optimizer, optimizer
 
 @optimizer
 class Adagrad(Keras3Optimizer, keras.optimizers.Adagrad):
-    """A fused drop-in for `keras.optimizers.Adagrad`, with its arguments, defaults and results.
+    """A fused drop-in for `keras.optimizers.Adagrad`, with its arguments and defaults.
 
     >>> w = keras.Variable([1.0, 2.0])
     >>> Adagrad(0.5, initial_accumulator_value=16).apply([[3.0, 0.0]], [w])

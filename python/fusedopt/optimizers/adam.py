@@ -10,7 +10,7 @@ from fusedopt.adapters.keras3 import Keras3Optimizer, optimizer
 
 @optimizer
 class Adam(Keras3Optimizer, keras.optimizers.Adam):
-    """A fused drop-in for `keras.optimizers.Adam`, with its arguments, defaults and results.
+    """A fused drop-in for `keras.optimizers.Adam`, with its arguments and defaults.
 
     >>> import tensorflow as tf
     >>> w = keras.Variable([1.0, 2.0])
@@ -33,6 +33,8 @@ class Adam(Keras3Optimizer, keras.optimizers.Adam):
             and AdamW. If False it is L2, added to the gradient, as in PyTorch's Adam.
         clip_after_sum: Under a mirrored strategy, whether to clip the sum of the replicas'
             gradients, as PyTorch does, and not each replica's share, as Keras does.
+        skip_nonfinite: Whether a gradient that is not finite skips the whole step.
+        statistics: Whether to keep the gradients' norms, and more, in `last_step`.
         state_dtype: `"bfloat16"` halves the moments' memory, and `"int8"` takes about a quarter.
         master_weights: Whether bfloat16 variables keep 16 more bits, and so train as float32.
         seed: For the stochastic rounding of 8-bit and 16-bit values. A whole number in [0, 2**32).
@@ -47,7 +49,7 @@ class Adam(Keras3Optimizer, keras.optimizers.Adam):
 
 @optimizer
 class AdamW(Adam, keras.optimizers.AdamW):
-    """A fused drop-in for `keras.optimizers.AdamW`, with its arguments, defaults and results.
+    """A fused drop-in for `keras.optimizers.AdamW`, with its arguments and defaults.
 
     >>> import tensorflow as tf
     >>> w = keras.Variable([1.0, 2.0])

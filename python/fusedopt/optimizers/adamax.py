@@ -7,7 +7,7 @@ from fusedopt.adapters.keras3 import Keras3Optimizer, optimizer
 
 @optimizer
 class Adamax(Keras3Optimizer, keras.optimizers.Adamax):
-    """A fused drop-in for `keras.optimizers.Adamax`, with its arguments, defaults and results.
+    """A fused drop-in for `keras.optimizers.Adamax`, with its arguments and defaults.
 
     >>> w = keras.Variable([1.0, 2.0])
     >>> Adamax(0.25).apply([[4.0, -1.0]], [w])

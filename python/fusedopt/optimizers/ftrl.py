@@ -10,7 +10,7 @@ from fusedopt.adapters.keras3 import Keras3Optimizer, optimizer
 
 @optimizer
 class Ftrl(Keras3Optimizer, keras.optimizers.Ftrl):
-    """A fused drop-in for `keras.optimizers.Ftrl`, with its arguments, defaults and results.
+    """A fused drop-in for `keras.optimizers.Ftrl`, with its arguments and defaults.
 
     >>> w = keras.Variable([0.0, 0.0])
     >>> optimizer = Ftrl(1.25, initial_accumulator_value=16, l1_regularization_strength=1)

@@ -7,7 +7,7 @@ from fusedopt.adapters.keras3 import Keras3Optimizer, optimizer
 
 @optimizer
 class Lamb(Keras3Optimizer, keras.optimizers.Lamb):
-    """A fused drop-in for `keras.optimizers.Lamb`, with its arguments, defaults and results.
+    """A fused drop-in for `keras.optimizers.Lamb`, with its arguments and defaults.
 
     >>> w = keras.Variable([3.0, 4.0])
     >>> Lamb(0.1).apply([[0.0, 9.0]], [w])

@@ -7,7 +7,7 @@ from fusedopt.adapters.keras3 import Keras3Optimizer, optimizer
 
 @optimizer
 class Lion(Keras3Optimizer, keras.optimizers.Lion):
-    """A fused drop-in for `keras.optimizers.Lion`, with its arguments, defaults and results.
+    """A fused drop-in for `keras.optimizers.Lion`, with its arguments and defaults.
 
     >>> w = keras.Variable([1.0, 2.0])
     >>> Lion(0.25).apply([[4.0, 0.0]], [w])

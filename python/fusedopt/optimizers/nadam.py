@@ -33,7 +33,7 @@ class NadamProduct(RuleOptimizer):
 
 @optimizer
 class Nadam(NadamProduct, Keras3Optimizer, keras.optimizers.Nadam):
-    """A fused drop-in for `keras.optimizers.Nadam`, with its arguments, defaults and results.
+    """A fused drop-in for `keras.optimizers.Nadam`, with its arguments and defaults.
 
     >>> w = keras.Variable([1.0, 2.0])
     >>> Nadam(0.1).apply([[4.0, 0.0]], [w])

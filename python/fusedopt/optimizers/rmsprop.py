@@ -7,7 +7,7 @@ from fusedopt.adapters.keras3 import Keras3Optimizer, optimizer
 
 @optimizer
 class RMSprop(Keras3Optimizer, keras.optimizers.RMSprop):
-    """A fused drop-in for `keras.optimizers.RMSprop`, with its arguments, defaults and results.
+    """A fused drop-in for `keras.optimizers.RMSprop`, with its arguments and defaults.
 
     >>> w = keras.Variable([1.0, 2.0])
     >>> RMSprop(0.25, rho=0.75).apply([[4.0, -4.0]], [w])

@@ -7,7 +7,7 @@ from fusedopt.adapters.keras3 import Keras3Optimizer, optimizer
 
 @optimizer
 class SGD(Keras3Optimizer, keras.optimizers.SGD):
-    """A fused drop-in for `keras.optimizers.SGD`, with its arguments, defaults and results.
+    """A fused drop-in for `keras.optimizers.SGD`, with its arguments and defaults.
 
     >>> w = keras.Variable([1.0, 2.0])
     >>> SGD(0.25, momentum=0.5, nesterov=True).apply([[2.0, -2.0]], [w])

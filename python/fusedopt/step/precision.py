@@ -65,7 +65,7 @@ class Precision:
 
 
 def split(master: Any) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns float32 weights as bfloat16 ones and remainders (tf_ops/core/codecs/rounding.h)."""
+    """Returns float32 weights as bfloat16 ones and remainders (tf_ops/core/codecs/codecs.h)."""
     bits = tf.bitcast(master, tf.int32)
     nearest = tf.bitcast((bits + 0x8000) & -0x10000, tf.float32)
     visible = tf.cast(tf.where(tf.math.is_nan(master), master, nearest), tf.bfloat16)

@@ -20,8 +20,6 @@ namespace fusedopt {
 inline constexpr int kBlockSize = 16;
 // A rule's slots after these cannot be in blocks.
 inline constexpr int kMaxSlotsInBlocks = 2;
-// In place of a random one, it rounds to the nearest.
-inline constexpr uint32_t kHalfNudge = 0x8000;
 
 FUSEDOPT_INLINE int64_t BlockCount(int64_t elements) {
   return (elements + kBlockSize - 1) / kBlockSize;
@@ -42,13 +40,30 @@ FUSEDOPT_INLINE void* OriginOf(float* decoded, int64_t first) {
   return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(decoded) - first * sizeof(float));
 }
 
+inline constexpr int kDropped = 20;  // Of a float32's bits.
+
+// How one slot is rounded. An element's nudge is its block's plus its offset times the stride,
+// which leaves it exactly uniform, and takes only one hash for a block.
+struct BlockRounding {
+  bool dithers;  // Or else it rounds to the nearest.
+  Dither dither;
+  int stream;
+
+  // That of block `first + offset`.
+  template <typename Words>
+  FUSEDOPT_INLINE Words Nudge(uint32_t first, Words offset) const {
+    return (dithers ? dither.Nudge(stream, first, offset) : Words{} + 0x8000u) << (kDropped - 16);
+  }
+  // By the golden ratio, a block's nudges are spread evenly.
+  FUSEDOPT_INLINE uint32_t Stride() const { return dithers ? 0x9e377 : 0; }
+};
+
 // With a sign there are 16 exponents, of which the lowest is spread evenly down to zero. Without
 // one there are 32, and what is positive but below them is raised to the least: a second moment of
 // zero under a live first one would make the step m / epsilon.
 template <bool kIsSigned, typename Floats>
 struct BlockCode {
   using Words = typename WordsOf<Floats>::Type;
-  static constexpr int kDropped = 20;  // Of a float32's bits.
   static constexpr uint32_t kExponentsBelow = kIsSigned ? 16 : 31;
 
   // Its bits, which sort as the magnitudes do. No nudge can carry out of this NaN.
@@ -63,31 +78,32 @@ struct BlockCode {
     return Max<Words>(top, Words{} + kExponentsBelow) - kExponentsBelow;
   }
 
-  // `nudge` is as in RoundWith.
-  static FUSEDOPT_INLINE Words Encode(Floats x, Words scale, Words nudge) {
+  // The bits of the float from which a block's codes count.
+  static FUSEDOPT_INLINE Words Base(Words scale) { return (scale + kIsSigned) << 23; }
+
+  // The low bits of `nudge` are added to those that are dropped.
+  static FUSEDOPT_INLINE Words Encode(Floats x, Words base, Words nudge) {
     const Words magnitude = Magnitude(x);
-    nudge = nudge << (kDropped - 16);
+    nudge &= (1u << kDropped) - 1;
     if constexpr (kIsSigned) {
-      const Words zero = (scale + 1) << 23;
       const Floats size = BitCast<Floats>(magnitude);
-      const Words spread = BitCast<Words>(Max<Floats>(size * 0.5f + BitCast<Floats>(zero), size));
-      return (spread - zero + nudge) >> kDropped | (x < 0 ? Words{} + 0x80u : Words{});
+      const Words spread = BitCast<Words>(Max<Floats>(size * 0.5f + BitCast<Floats>(base), size));
+      const Words code = (spread - base + nudge) >> kDropped;
+      return x < 0 ? code | 0x80u : code;
     } else {
-      const Words zero = scale << 3;
-      const Words code = Max<Words>((magnitude + nudge) >> kDropped, zero + 1) - zero;
-      return magnitude == 0 ? Words{} : code;
+      const Words above = Max<Words>(magnitude + nudge, base | 1u << kDropped) - base;
+      return magnitude == 0 ? Words{} : above >> kDropped;
     }
   }
 
-  static FUSEDOPT_INLINE Floats Decode(Words code, Words scale) {
+  static FUSEDOPT_INLINE Floats Decode(Words code, Words base) {
     if constexpr (kIsSigned) {
-      const Words zero = (scale + 1) << 23;
-      const Floats spread = BitCast<Floats, Words>(((code & 0x7fu) << kDropped) + zero);
-      const Floats low = (spread - BitCast<Floats>(zero)) * 2.0f;
+      const Floats spread = BitCast<Floats, Words>(((code & 0x7fu) << kDropped) + base);
+      const Floats low = (spread - BitCast<Floats>(base)) * 2.0f;
       const Words size = BitCast<Words, Floats>(low < spread ? low : spread);
-      return BitCast<Floats, Words>(size | (code & 0x80u) << 24);
+      return BitCast<Floats, Words>(size | (code << 24 & 0x80000000u));
     } else {
-      return BitCast<Floats, Words>(code == 0 ? Words{} : (code + (scale << 3)) << kDropped);
+      return BitCast<Floats, Words>(code == 0 ? Words{} : (code << kDropped) + base);
     }
   }
 };
