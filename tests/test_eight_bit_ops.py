@@ -164,8 +164,8 @@ def table(width):
 @pytest.mark.parametrize("width", [16, 2064])
 def test_a_lazy_step_gives_its_rows_the_dense_bits_and_leaves_the_others(width, wrap):
     lazy, dense, before = (table(width) for _ in range(3))
-    wrap(lambda: ops.fused_adamw(*lazy, step=2, lr=0.1, seed=1, lazy=True))()
-    ops.fused_adamw(*dense, step=2, lr=0.1, seed=1)
+    wrap(lambda: ops.fused_adamw(*lazy, step=2, lr=0.1, beta2=0.5, seed=1, lazy=True))()
+    ops.fused_adamw(*dense, step=2, lr=0.1, beta2=0.5, seed=1)
     is_hit = np.isin(np.arange(300), [0, 7, 299])[:, None]
     for k, sign in [(0, None), (2, True), (3, False)]:
         ours, hit, other = (

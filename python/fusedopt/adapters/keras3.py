@@ -164,7 +164,8 @@ class Keras3Optimizer(base.RuleOptimizer, keras.optimizers.Optimizer):
         with keras.name_scope(self.name, caller=self):
             if not self.built:
                 self.build(variables)
-            self._check_variables_are_known(variables)
+            places = self._fused.places
+            self._check_variables_are_known([x for x in variables if id(x) not in places])
             self._settle_loaded_state()
             pairs = list(zip(*self._filter_empty_gradients(grads, variables), strict=True))
             updated = [
@@ -212,5 +213,5 @@ class Keras3Optimizer(base.RuleOptimizer, keras.optimizers.Optimizer):
         """Updates one variable, weight decay included. `apply` does not go through this."""
         self._update_one(gradient, variable, learning_rate)
 
-    def _position(self, variable: Variable) -> int:
+    def _stock_position(self, variable: Variable) -> int:
         return int(self._get_variable_index(variable))

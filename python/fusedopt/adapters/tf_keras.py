@@ -159,7 +159,7 @@ class TfKerasOptimizer(base.RuleOptimizer, tf_keras.optimizers.Optimizer):
         """Updates one variable, weight decay included. `apply_gradients` does not call this."""
         self._update_one(gradient, variable, self.learning_rate)
 
-    def _position(self, variable: tf.Variable) -> int:
+    def _stock_position(self, variable: tf.Variable) -> int:
         key = self._var_key(variable)
         if key not in self._index_dict:
             raise KeyError(f"The optimizer was not built on `{variable.name}`.")

@@ -21,10 +21,12 @@ Tensors: TypeAlias = Iterable[Tensor]
 
 def as_list(name: str, values: Any) -> list[Any]:
     """Returns the items of any ordered collection, or a lone variable as a list of one."""
+    if isinstance(values, list | tuple):
+        return list(values)
     if isinstance(values, Variable):
         return [values]
     unordered = isinstance(values, str | bytes | Mapping | set | frozenset)
-    if unordered or tf.is_tensor(values) or not isinstance(values, Iterable):
+    if unordered or not isinstance(values, Iterable) or tf.is_tensor(values):
         raise TypeError(f"`{name}` must be a list or a tuple. Received: {type(values).__name__}")
     return list(values)
 

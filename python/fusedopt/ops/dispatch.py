@@ -116,8 +116,10 @@ def are_lazy(
     options: Mapping[str, bool | str],
 ) -> list[bool]:
     """Returns whether each leaves absent rows alone: if asked to, or if that changes nothing."""
+    if not any(isinstance(x.grad, sparse.Coalesced) for x in operands):
+        return len(operands) * [False]
     decay = hyperparameters.get("weight_decay", 0)
-    decayed = np.broadcast_to(tf.is_tensor(decay) or decay != 0, len(operands))
+    decayed = np.broadcast_to(scalars.is_tensor(decay) or decay != 0, len(operands))
     restless = {"average", "gradient_accumulator"}
     restless |= {slot for slot, user in RULES[rule].slots.items() if user}
     chosen = {

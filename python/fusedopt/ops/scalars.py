@@ -29,6 +29,11 @@ STEP = Range(1, 2**63 - 1024, "at least 1 and below 2**63")
 SEED = Range(0, 2**32 - 1, "in [0, 2**32)")
 
 
+def is_tensor(value: Any) -> bool:
+    """As `tf.is_tensor`, which takes as long as a small op to say that a number is none."""
+    return not isinstance(value, float | int | np.generic | np.ndarray) and tf.is_tensor(value)
+
+
 def real(name: str, value: PerTensor, count: int, allowed: Range | None) -> Converted:
     """Returns `value` as float64: one number, or one for each of `count` tensors."""
     return _check_length(name, _to_float64(name, value, allowed), count)
@@ -44,7 +49,9 @@ def whole(name: str, value: PerTensor, count: int, allowed: Range) -> Converted:
 
 def tensor(value: Any) -> tf.Tensor:
     """Eagerly, equal arrays give one tensor, which TensorFlow copies to each device only once."""
-    if tf.is_tensor(value) or not tf.executing_eagerly():
+    if isinstance(value, tf.Tensor):
+        return value
+    if is_tensor(value) or not tf.executing_eagerly():
         return tf.convert_to_tensor(value)
     array = np.asarray(value)
     return _eager_tensor(array.tobytes(), array.dtype, array.shape)
@@ -57,7 +64,7 @@ def _eager_tensor(data: bytes, dtype: np.dtype[Any], shape: tuple[int, ...]) -> 
 
 def product(first: Any, second: Any) -> Any:
     """Returns an array, which can be checked on the host, unless either is a tensor."""
-    if tf.is_tensor(first) or tf.is_tensor(second):
+    if is_tensor(first) or is_tensor(second):
         return tensor(first) * tensor(second)
     return first * second
 
@@ -69,17 +76,17 @@ def constant(name: str, value: Any, allowed: Range) -> int:
 
 def static(value: Any) -> Any:
     """Returns what a tensor holds, or None if it is symbolic or a variable."""
-    return tf.get_static_value(value) if tf.is_tensor(value) else value
+    return tf.get_static_value(value) if is_tensor(value) else value
 
 
 def known(value: Any) -> Any:
     """As `static`, but a variable gives what it now holds."""
-    return static(tf.convert_to_tensor(value) if tf.is_tensor(value) else value)
+    return static(tf.convert_to_tensor(value) if is_tensor(value) else value)
 
 
 def step(value: PerTensor, count: int) -> Converted:
     """Returns a step number. It may come as a whole float, as PyTorch keeps it."""
-    if tf.is_tensor(value) and (value := tf.convert_to_tensor(value)).dtype.is_integer:
+    if is_tensor(value) and (value := tf.convert_to_tensor(value)).dtype.is_integer:
         return _check_length("step", tf.cast(value, tf.int64), count)
     number = whole("step", value, count, STEP)
     return number.astype(np.int64) if isinstance(number, np.ndarray) else number
@@ -118,12 +125,12 @@ def real_array(value: Any) -> npt.NDArray[Any] | None:
 def _to_float64(
     name: str, value: Any, allowed: Range | None = None, allow_bool: bool = False
 ) -> Converted:
-    if isinstance(value, list | tuple) and any(tf.is_tensor(item) for item in value):
+    if isinstance(value, list | tuple) and any(is_tensor(item) for item in value):
         items = [
             _to_float64(f"{name}[{i}]", item, allowed, allow_bool) for i, item in enumerate(value)
         ]
         return tf.stack([_check_length(f"{name}[{i}]", item, 1) for i, item in enumerate(items)])
-    if tf.is_tensor(value):
+    if is_tensor(value):
         tensor = tf.convert_to_tensor(value)
         if (
             tensor.dtype.is_floating
@@ -150,6 +157,8 @@ def _to_float64(
 
 def _check_length(name: str, value: Converted, count: int) -> Converted:
     """Returns `value` with a shape that is known to be [] or, if `count` is not 1, [count]."""
+    if isinstance(value, np.ndarray) and not value.shape:
+        return value
     shape = tf.TensorShape(value.shape)
     if shape.rank == 0:
         return value

@@ -123,6 +123,7 @@ class RuleOptimizer(Watching, Settings, Resuming):
         self._fused.selections.resolve(variables)
         self._fused.weights = variables[:]
         self._fused.positions = {id(weight): i for i, weight in enumerate(weights)}
+        self._fused.places = {id(variable): i for i, variable in enumerate(variables)}
         self._fused.unbuilt_count = len(self.variables)
         # That build makes an optional slot if a number is not 0. A variable or schedule may not be.
         settings = {name: vars(self).get(name) for name in RULES[self.RULE].slots.values()}
@@ -184,6 +185,13 @@ class RuleOptimizer(Watching, Settings, Resuming):
 
     def _position(self, variable: Variable) -> int:
         """Returns its place in the list that the optimizer was built on."""
+        place = self._fused.places.get(id(variable))
+        if place is None or self._fused.weights[place] is not variable:
+            return self._stock_position(variable)
+        return place
+
+    def _stock_position(self, variable: Variable) -> int:
+        """The same for any form of it, such as a replica's copy."""
         raise NotImplementedError
 
     def _use_weight_decay(self, variable: Variable) -> bool:
@@ -261,7 +269,7 @@ class RuleOptimizer(Watching, Settings, Resuming):
             for name, value in settings.items()
             if value is not None
         }
-        values["step"] = scalars.step(self.iterations + 1, 1)
+        values["step"] = self._next_step()
         values["lr"] = hyperparameters.current("learning_rate", learning_rate, self._iterations)
         if self._fused.selections.has("scale_learning_rate"):
             factors = self._fused.selections.factors("scale_learning_rate", positions)
@@ -274,10 +282,15 @@ class RuleOptimizer(Watching, Settings, Resuming):
             )
         return values
 
+    def _next_step(self) -> tf.Tensor:
+        """Without Keras's `+`, which takes longer than a small model's update."""
+        count = tf.cast(checks.held(self.iterations), tf.int64)
+        return tf.raw_ops.AddV2(x=count, y=scalars.tensor(np.int64(1)))
+
     def _averaging(self: Any, idle: Iterable[int] = ()) -> averaging.Averaging:
         momentum = scalars.real("ema_momentum", self.ema_momentum, 1, SHARED["ema_momentum"])
         period = self.ema_overwrite_frequency
-        overwrites = tf.equal((self.iterations + 1) % period, 0) if period else None
+        overwrites = tf.equal(self._next_step() % period, 0) if period else None
         return averaging.Averaging(scalars.tensor(momentum), self._parameters(idle), overwrites)
 
     def _update_one(self, gradient: Any, variable: Variable, learning_rate: Any) -> None:
@@ -332,14 +345,25 @@ def checked_gradients(grads: list[Any], variables: list[Variable], name: str) ->
     checks.check_same_length("grads", grads, name, variables)
     weights = checks.distinct_variables({name: variables})[name]
     distribution.check_strategy()
+    has_strategy = tf.distribute.has_strategy()
     for variable, weight in zip(variables, weights, strict=True):
-        distribution.check_mirrored(f"`{path_of(variable)}`", weight)
-        checks.check_replicas(path_of(variable), weight)
+        if has_strategy or isinstance(weight, tf.distribute.DistributedValues):
+            distribution.check_mirrored(f"`{path_of(variable)}`", weight)
+            checks.check_replicas(path_of(variable), weight)
         _gpu.check(weight.device)
     return [
-        None if grad is None else _checked_gradient(i, grad, f"{name}[{i}]", variable)
-        for i, (grad, variable) in enumerate(zip(grads, variables, strict=True))
+        grad
+        if grad is None or _is_like(grad, weights[i])
+        else _checked_gradient(i, grad, f"{name}[{i}]", variables[i])
+        for i, grad in enumerate(grads)
     ]
+
+
+def _is_like(grad: Any, weight: tf.Variable) -> bool:
+    """The usual case, which needs no other check."""
+    if not isinstance(grad, tf.Tensor) or grad.dtype is not weight.dtype:
+        return False
+    return bool((shape := grad.shape) == weight.shape and shape.is_fully_defined())
 
 
 def _checked_gradient(position: int, given: Any, name: str, variable: Variable) -> Any:

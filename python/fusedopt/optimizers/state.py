@@ -23,6 +23,8 @@ class State:
     # The variables that it is built on, and their positions by the `id` of their `tf.Variable`.
     weights: list[Variable] = dataclasses.field(default_factory=list)
     positions: dict[int, int] = dataclasses.field(default_factory=dict)
+    # The same by their own `id`, which is many times as fast to find.
+    places: dict[int, int] = dataclasses.field(default_factory=dict)
     # Slots, averages, accumulators and remainders: by kind, then by their weight's position.
     kept: dict[str, dict[int, tf.Variable]] = dataclasses.field(default_factory=dict)
     # How many variables the optimizer had before it was built, once it is.
