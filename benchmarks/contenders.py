@@ -95,6 +95,18 @@ def floor_loop(name: str) -> Any:
     return getattr(ctypes.CDLL(str(_BUILT / "libmemory_floor.so")), f"{name}_floor")
 
 
+def _loop_over_streams(name: str) -> Callable[[Any, list[int]], None]:
+    loop = floor_loop(name)
+    loop.argtypes = [np.ctypeslib.ndpointer()] * 2 + [ctypes.c_int64] * 2 + [ctypes.c_float]
+    return lambda addresses, sizes: loop(addresses, np.array(sizes), len(sizes), THREADS, 0.0)
+
+
+def moments_floor(size: int) -> Step:
+    """Reads and writes two moments of so many elements, which no AdamW can avoid."""
+    loop, moments = _loop_over_streams("moments"), [tf.negative(tf.ones(size)) for _ in range(2)]
+    return lambda: loop(np.array([*map(address_of, 2 * moments)], np.uintp), [size])
+
+
 class SharedTensors:
     """One set of weights, gradients and moments, and the contenders that update them in place.
 
@@ -174,7 +186,5 @@ class SharedTensors:
 
     def memory_floor(self, name: str = "update") -> Step:
         """`name` is that of a loop in memory_floor.cc."""
-        loop = floor_loop(name)
-        loop.argtypes = [np.ctypeslib.ndpointer()] * 2 + [ctypes.c_int64] * 2 + [ctypes.c_float]
-        sizes = np.array([grad.shape.num_elements() for grad in self.grads], np.int64)
-        return lambda: loop(self._addresses, sizes, len(sizes), THREADS, 0.0)
+        loop, sizes = _loop_over_streams(name), [x.shape.num_elements() for x in self.grads]
+        return lambda: loop(self._addresses, sizes)

@@ -58,6 +58,16 @@ void Update(float* const* pointers, const int64_t* sizes, int64_t count, int64_t
                });
 }
 
+// Only the moments are read and written, as if all else were in cache.
+extern "C" void moments_floor(float* const* pointers, const int64_t* sizes, int64_t count,
+                              int64_t threads, float zero) {
+  ForEachChunk(
+      pointers, sizes, count, threads,
+      [zero](const float*, float*, float* __restrict m, float* __restrict v, int64_t size) {
+        for (int64_t i = 0; i < size; ++i) m[i] += zero, v[i] += zero;
+      });
+}
+
 // The gradients are read, and added to the first moments, which stand for accumulators.
 extern "C" void accumulate_floor(float* const* pointers, const int64_t* sizes, int64_t count,
                                  int64_t threads, float zero) {

@@ -6,18 +6,20 @@ beside every mode.
 """
 
 import gc
+import math
 from collections.abc import Callable, Collection
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from benchmarks import training
+from benchmarks import contenders, training
 from benchmarks.networks import NETWORKS
 from benchmarks.race import Effort, Ratio, race
 from benchmarks.results import Row, Rows
 from benchmarks.training import NO_UPDATE, ONE_CALL, OURS, STOCK, TORCH, Selection
 
+_LEAST = "no update + floor of the moments"
 _OVER_NO_UPDATE = {
     ("mlp", "graph"): "<= 1.15",
     ("mlp", "xla"): "<= 1.05",
@@ -59,6 +61,10 @@ def _race(name: str, mode: str, rivals: Collection[str], effort: Effort) -> list
         from benchmarks import torch_networks  # Here, as PyTorch takes seconds to load.
 
         steps[TORCH] = torch_networks.training_step(name)
+    if NO_UPDATE in ratios and name in ("mlp", "transformer") and mode != "eager":
+        floor = contenders.moments_floor(sum(math.prod(x.shape) for x in layers.trainable_weights))
+        steps[_LEAST] = contenders.in_turn(steps[NO_UPDATE], floor)
+        ratios[_LEAST] = Ratio(_LEAST, NO_UPDATE)
     if mode == "eager" and (name, mode) not in _OVER_NO_UPDATE:
         effort = effort.divided(2)  # These take seconds a round.
     return race(network.work(mode), steps, list(ratios.values()), effort)
