@@ -1,0 +1,78 @@
+"""The bytes that TensorFlow's allocator hands out. It counts them only in a process of its own."""
+
+import json
+import sys
+
+import fusedopt
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import ROOT, run_python
+
+WIDTH, DEPTH = 1024, 8
+LAYER = 4 * WIDTH * WIDTH
+
+
+def measure():
+    """Returns peaks in multiples of one layer's weights."""
+    sys.path.append(str(ROOT))
+    from benchmarks.allocations import tensorflow_peaks
+
+    kept = []  # What one measurement frees would count against the next.
+
+    def training(jit_compile, **arguments):
+        layers = [keras.layers.Dense(WIDTH, "relu") for _ in range(DEPTH)]
+        model = keras.Sequential([keras.Input([WIDTH]), *layers])
+        model.compile(fusedopt.AdamW(**arguments), "mse", jit_compile=jit_compile)
+        model.optimizer.build(model.trainable_variables)
+        kept.append(model)
+        return lambda: model.train_on_batch(*np.ones([2, 4, WIDTH], "float32"))
+
+    def conversion(source, target):
+        weights, optimizer = [keras.Variable(tf.ones([WIDTH, WIDTH]))], source()
+        optimizer.build(weights)
+        kept.append((weights, optimizer))
+        return lambda: kept.append(target(optimizer))
+
+    makers = {
+        "graph": lambda: training(False),
+        "xla": lambda: training(True),
+        "xla, int8": lambda: training(True, state_dtype="int8"),
+        "xla, accumulating": lambda: training(True, gradient_accumulation_steps=2),
+        "xla, one call": lambda: training(True, global_clipnorm=1.0),
+    }
+    peaks = {name: max(tensorflow_peaks(make, 4)[2:]) / LAYER for name, make in makers.items()}
+    conversions = {
+        "to int8": (keras.optimizers.Adam, lambda x: fusedopt.fuse(x, state_dtype="int8")),
+        "from int8": (lambda: fusedopt.Adam(state_dtype="int8"), fusedopt.unfuse),
+    }
+    for name, pair in conversions.items():
+        peaks[name] = tensorflow_peaks(lambda pair=pair: conversion(*pair), 1)[0] / LAYER
+    return peaks
+
+
+@pytest.fixture(scope="module")
+def peaks():
+    return json.loads(run_python(__file__, TF_CPU_ALLOCATOR_USE_BFC="true").splitlines()[-1])
+
+
+@pytest.mark.parametrize(
+    ("case", "kept", "gradients"),
+    [("graph", 3, 3), ("xla", 3, 1), ("xla, int8", 1 + 17 / 32, 1), ("xla, accumulating", 4, 1)],
+)
+def test_a_step_holds_the_weights_their_state_and_few_gradients(peaks, case, kept, gradients):
+    assert 1 <= peaks[case] - kept * DEPTH < gradients + 0.5
+
+
+def test_a_global_norm_holds_every_gradient(peaks):
+    assert peaks["xla, one call"] >= 4 * DEPTH
+
+
+@pytest.mark.parametrize("case", ["to int8", "from int8"])
+def test_a_conversion_holds_only_the_weight_the_old_state_and_the_new(peaks, case):
+    assert peaks[case] == pytest.approx(1 + 2 + 17 / 32, abs=0.01)
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure()))

@@ -1,0 +1,105 @@
+"""Accumulation inside the update op."""
+
+import fusedopt
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from rules import each_rule
+from support import arrays, refused_or_skipped, snapshot
+
+library = tf.load_op_library(fusedopt.library_path())
+pytestmark = pytest.mark.usefixtures("device")
+SHAPES = [(300, 16), (33,), ()]
+
+
+def batch(k):
+    grads = [*map(tf.constant, arrays(k, shapes=SHAPES))]
+    return [
+        tf.IndexedSlices(grads[0][:3], tf.constant([k, 9, 299]), tf.shape(grads[0])),
+        *grads[1:],
+    ]
+
+
+@each_rule
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_due_step_has_the_bits_of_a_plain_one_on_the_mean_and_clears(rule, dtype, wrap):
+    ours, plain = rule.new(gradient_accumulation_steps=2), rule.new()
+    w, twin = ([keras.Variable(x, dtype=dtype) for x in arrays(9, shapes=SHAPES)] for _ in "ab")
+    ours.build(w)
+    step = wrap(lambda grads: ours.apply(grads, w))
+    first, second = ([tf.cast(x, dtype) for x in batch(k)] for k in (1, 2))
+    step(first)
+    assert snapshot(w) == snapshot(twin)
+    assert snapshot(ours._accumulated_gradients) == snapshot(map(tf.convert_to_tensor, first))
+    step(second)
+    pairs = (map(tf.convert_to_tensor, pair) for pair in zip(first, second, strict=True))
+    plain.apply([(a + b) / 2 for a, b in pairs], twin)
+    assert snapshot(w) == snapshot(twin)
+    assert not any(x.numpy().any() for x in ours._accumulated_gradients)
+
+
+def test_a_traced_step_is_one_op_with_no_branch_and_no_dense_table():
+    optimizer = fusedopt.AdamW(gradient_accumulation_steps=2)
+    w = [keras.Variable(x) for x in arrays(9, shapes=SHAPES)]
+    step = tf.function(lambda grads: optimizer.apply(grads, w)).get_concrete_function(batch(1))
+    operations = step.graph.get_operations()
+    kinds = [x.type for x in operations]
+    assert kinds.count("Fusedopt>Apply") == 1
+    assert not {"If", "StatelessIf", "Fusedopt>ForeachZero"} & {*kinds}
+    assert not any(x.shape == SHAPES[0] for op in operations for x in op.outputs)
+
+
+def apply_sgd(weight, accumulators, **scalars):
+    return library.fusedopt_apply(
+        rule="sgd",
+        var=[weight.handle],
+        grad=[tf.ones([2])],
+        indices=[],
+        state=[x.handle for x in accumulators],
+        state_names=len(accumulators) * ["gradient_accumulator"],
+        scalars=[tf.constant(x, tf.float64) for x in (0.5, 0, *scalars.values())],
+        scalar_names=["lr", "momentum", *scalars],
+        options=[],
+    )
+
+
+def test_the_op_unscales_each_gradient_and_clips_their_mean(wrap):
+    w, total = tf.Variable([1.0, 1.0]), tf.Variable([3.0, 7.0])
+    wrap(lambda: apply_sgd(w, [total], accumulated=0, grad_scale=2, clip_value=0.1))()
+    np.testing.assert_array_equal([w, total], [[1, 1], [3.5, 7.5]])
+    wrap(lambda: apply_sgd(w, [total], accumulated=4, grad_scale=2, clip_value=1.5))()
+    np.testing.assert_array_equal([w, total], [[0.5, 0.25], [0, 0]])
+
+
+@pytest.mark.parametrize("accumulated", [0, 2])
+def test_a_skipped_step_neither_adds_nor_clears(accumulated):
+    w, total = tf.Variable([1.0, 1.0]), tf.Variable([3.0, 7.0])
+    assert not apply_sgd(w, [total], accumulated=accumulated, found_inf=1)
+    np.testing.assert_array_equal([w, total], [[1, 1], [3, 7]])
+
+
+@pytest.mark.parametrize(
+    ("totals", "scalars", "message"),
+    [
+        ([], {"accumulated": 1}, "both of gradient_accumulator and accumulated"),
+        ([np.ones(2, "float32")], {}, "both of gradient_accumulator and accumulated"),
+        ([np.ones(3, "float32")], {"accumulated": 0}, r"gradient_accumulator\[0\] has shape \[3\]"),
+        ([np.ones(2, "float64")], {"accumulated": 0}, r"gradient_accumulator\[0\]"),
+        ([np.ones(2, "float32")], {"accumulated": [0, 1]}, "accumulated"),
+    ],
+)
+def test_a_bad_accumulator_is_refused_before_any_write(totals, scalars, message):
+    w, totals = tf.Variable([1.0, 1.0]), [*map(tf.Variable, totals)]
+    before = snapshot([w], totals)
+    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+        apply_sgd(w, totals, **scalars)
+    assert snapshot([w], totals) == before
+
+
+@pytest.mark.parametrize("count", [-1, 0.5, np.nan])
+def test_a_count_that_is_no_whole_number_changes_nothing(count, device):
+    w, total = tf.Variable([1.0, 1.0]), tf.Variable([3.0, 7.0])
+    with refused_or_skipped(device, "accumulated is"):
+        apply_sgd(w, [total], accumulated=count)
+    np.testing.assert_array_equal([w, total], [[1, 1], [3, 7]])
