@@ -61,16 +61,18 @@ def accumulation(shared: SharedTensors, effort: Effort) -> Rows:
     """A micro-step that only adds. The empty op takes every variable that the last one needs."""
     optimizer = fusedopt.AdamW(gradient_accumulation_steps=10**6)
     floor = shared.memory_floor("accumulate")
-    ours = in_function(shared.fused(optimizer, m="gradient_accumulator", v="velocity"))
+    ours = shared.fused(optimizer, m="gradient_accumulator", v="velocity")
     variables = [*shared.weights, *optimizer.variables]
     steps = {
-        "micro-step": ours,
+        "micro-step": in_function(ours),
+        "micro-step" + IN_LOOP: in_while_loop(ours, LOOP_STEPS),
         "floor": floor,
         "floor + empty op": in_turn(in_function(lambda: empty_op(variables, shared.grads)), floor),
     }
     ratios = [
         Ratio("micro-step", "floor", "<= 1.2", is_floor=True),
         Ratio("micro-step", "floor + empty op"),
+        Ratio("micro-step" + IN_LOOP, "floor", "<= 1.2", is_floor=True),
     ]
     yield from race(f"{shared.name}, accumulation", steps, ratios, effort)
     if not shared.m[0].numpy().any():

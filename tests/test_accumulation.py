@@ -50,6 +50,18 @@ def test_a_traced_step_is_one_op_with_no_branch_and_no_dense_table():
     assert not any(x.shape == SHAPES[0] for op in operations for x in op.outputs)
 
 
+@pytest.mark.filterwarnings("ignore:Gradients do not exist")
+@pytest.mark.parametrize("first", [None, "dense"])
+def test_a_tables_first_sparse_gradient_may_come_in_a_later_trace(first, wrap):
+    optimizer = fusedopt.SGD(1.0, gradient_accumulation_steps=2)
+    table, bias = keras.Variable(tf.zeros([3, 1])), keras.Variable(0.0)
+    step = wrap(lambda grad: optimizer.apply([grad, tf.ones([])], [table, bias]))
+    step(first and tf.constant([[2.0], [0.0], [0.0]]))
+    for row in (1, 2, 2):
+        step(tf.IndexedSlices(tf.constant([[4.0]]), tf.constant([row])))
+    assert table.numpy()[:, 0].tolist() == [-1 if first else 0, -2, -4]
+
+
 def apply_sgd(weight, accumulators, **scalars):
     return library.fusedopt_apply(
         rule="sgd",

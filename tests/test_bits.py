@@ -8,6 +8,7 @@ import hashlib
 import itertools
 import pathlib
 import platform
+import re
 import subprocess
 import sys
 
@@ -96,6 +97,14 @@ def test_no_code_is_shared_between_instruction_sets():
         command = ["nm", "--extern-only", "--defined-only", "--demangle", path]
         symbols = subprocess.check_output(command, text=True).splitlines()
         assert symbols and all(f"cpu::{name}::" in symbol for symbol in symbols)
+
+
+def test_no_loop_of_a_current_instruction_set_calls_a_lambda():
+    # Left out of line, one makes an update three times as slow.
+    symbols = subprocess.check_output(["nm", "--demangle", fusedopt.library_path()], text=True)
+    loops = re.findall(r".*cpu::(?:avx2|avx512|neon)::.*", symbols)
+    assert len(loops) > 100
+    assert not [x for x in loops if "::operator()" in x]
 
 
 if __name__ == "__main__":

@@ -77,20 +77,64 @@ def test_gradients_from_outside_the_function_are_one_call(monkeypatch):
     assert [x.type for x in graph.get_operations()].count("Fusedopt>Apply") == 1
 
 
+def products_before(op):
+    seen, pending = set(), [op]
+    while pending:
+        new = {x.op for x in pending[-1].inputs}.union(pending.pop().control_inputs) - seen
+        seen |= new
+        pending += new
+    return sum(x.type == "MatMul" for x in seen)
+
+
 def test_the_last_layers_update_does_not_wait_for_the_first_layers_gradient(monkeypatch):
     run = Run(fusedopt.Adam(), monkeypatch)
-
-    def products_before(op):
-        seen, pending = set(), [op]
-        while pending:
-            new = {x.op for x in pending[-1].inputs}.union(pending.pop().control_inputs) - seen
-            seen |= new
-            pending += new
-        return sum(x.type == "MatMul" for x in seen)
-
     forward = DEPTH + 1
     assert min(map(products_before, run.updates)) <= forward + 3
     assert max(map(products_before, run.updates)) >= 2 * forward
+
+
+@compiled_or_not
+@pytest.mark.parametrize("table_use", ["once", "twice", "tied"])
+@pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16"])
+def test_nor_does_it_in_a_model_of_sequences_whose_batch_size_is_unknown(
+    table_use, policy, jit_compile, monkeypatch
+):
+    monkeypatch.setattr(release, "GROUP_BYTES", 1000)
+    table = keras.layers.Embedding(50, WIDTH, dtype=policy)
+    layers = [keras.layers.Dense(WIDTH, dtype=policy) for _ in range(DEPTH)]
+    for layer in (table, *layers):
+        layer.build([None, 2, WIDTH])
+    weights, optimizer = [w for x in (table, *layers) for w in x.weights], fusedopt.Adam()
+
+    @tf.function(jit_compile=jit_compile, input_signature=[tf.TensorSpec([None, 2], tf.int32)])
+    def step(ids):
+        with tf.GradientTape() as tape:
+            x = table(ids) + table(9 - ids) if table_use == "twice" else table(ids)
+            for layer in [layers[0], *layers]:
+                x = layer(x)
+            x = tf.cast(x, tf.float32)
+            x = tf.einsum("btw,vw->btv", x, table.embeddings) if table_use == "tied" else x
+        optimizer.apply(tape.gradient(x, weights), weights)
+
+    operations = step.get_concrete_function().graph.get_operations()
+    waits = [products_before(x) for x in operations if x.type == "Fusedopt>Apply"]
+    assert len(waits) >= DEPTH and min(waits) <= DEPTH + 1 + 3
+
+
+@compiled_or_not
+def test_a_weights_last_reader_may_have_any_rank(jit_compile, monkeypatch):
+    monkeypatch.setattr(release, "GROUP_BYTES", 1)
+    weights = [keras.Variable(tf.ones([1] * 7 + [WIDTH, WIDTH])) for _ in range(3)]
+    optimizer = fusedopt.SGD(0.25)
+
+    @tf.function(jit_compile=jit_compile)
+    def step():
+        with tf.GradientTape() as tape:
+            x = tf.square(weights[0].value) * weights[1].value * weights[2].value
+        optimizer.apply(tape.gradient(x, weights), weights)
+
+    step()
+    assert [np.unique(x).tolist() for x in weights] == [[0.5], [0.75], [0.75]]
 
 
 def test_xla_copies_no_weight_and_gives_the_bits_of_one_call(monkeypatch):
@@ -112,13 +156,29 @@ def with_other_shape(grads, other):
     return [*grads[:-3], tf.reshape(grads[-3], [other[0], -1]), *grads[-2:]]
 
 
+def with_other_width(grads, other):
+    return [
+        tf.IndexedSlices(x.values[:, : other[0]], x.indices)
+        if isinstance(x, tf.IndexedSlices)
+        else x
+        for x in grads
+    ]
+
+
+def with_other_product(grads, other):
+    product = tf.matmul(grads[-3][:, : other[0]], grads[-3], transpose_a=True)
+    return [*grads[:-3], product, *grads[-2:]]
+
+
 @pytest.mark.parametrize(
     ("change", "ids", "other", "jit_compile"),
     [
         (with_other_indices, [1, 2], [1, 50], False),
         (with_other_indices, [1, 2], [1, 50], True),
         (with_other_indices, [1, 2], [1], False),
+        (with_other_width, [1, 2], [5], False),
         (with_other_shape, [1, 2], [2], False),
+        (with_other_product, [1, 2], [2], False),
         (None, [1, 50], [0], True),  # XLA's lookup lets it through.
     ],
 )

@@ -248,7 +248,8 @@ def variable_of_another_shape(call):
 
 
 def variable_of_another_dtype(call):
-    value = call.pick([b"text", True, 1j, np.uint8(1), np.int8(1)])
+    unfit = np.uint16(1) if call.op == "foreach_zero" else np.int8(1)  # That op zeroes any state.
+    value = call.pick([b"text", True, 1j, np.uint8(1), unfit])
     return call.replace(_is_handle, lambda x: call.handle(tf.constant(np.full(3, value))))
 
 

@@ -13,7 +13,10 @@ BYTES = {"float": 4, "double": 8, "Bfloat16": 2, "Master": 2}
 # The pairs of codecs that have code of their own.
 WIDE = [("float", "float"), ("double", "double")]
 NARROW = [("float", "Bfloat16"), ("Master", "float"), ("Bfloat16", "float"), ("Bfloat16",) * 2]
-CASES = [(rule, *pair) for rule in RULES if rule != "lars_gradient" for pair in WIDE]
+# These two leave some streams unread or unwritten.
+CASES = [
+    (rule, *pair) for rule in RULES if rule not in ("lars_gradient", "recode") for pair in WIDE
+]
 CASES += [(rule, *pair) for rule in ("adam", "lars", "sgd") for pair in NARROW]
 
 

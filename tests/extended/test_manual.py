@@ -6,7 +6,8 @@ import textwrap
 import manual
 import numpy as np
 import pytest
-from support import ROOT
+import tensorflow as tf
+from support import ROOT, mirrored
 
 # These open with a command or a table, and every other page with Python.
 WITHOUT_PYTHON = ["api.md", "architecture.md", "benchmarks.md", "building.md"]
@@ -22,6 +23,8 @@ def pages(selected):
 def run(tmp_path, monkeypatch, capsys):
     """Runs a page's code as a reader would paste it, and returns the names that it defines."""
     monkeypatch.chdir(tmp_path)
+    mirrored()  # A process can have only one.
+    monkeypatch.setattr(tf.distribute, "MirroredStrategy", mirrored)
 
     def run_page(page):
         code, names = "\n".join(manual.blocks(page)), {}
@@ -61,7 +64,7 @@ def test_the_lars_recipe_learns(run):
 
 def test_the_raw_ops_example_coalesces_what_would_otherwise_be_made_dense(run):
     names = run(OPS)
-    table, tf = names["table"], names["tf"]
+    table = names["table"]
     before = table.numpy()
     table.assign(tf.ones_like(table))
     names["library"].fusedopt_apply(

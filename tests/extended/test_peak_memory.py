@@ -22,12 +22,15 @@ def measure():
     kept = []  # What one measurement frees would count against the next.
 
     def training(jit_compile, **arguments):
+        """On sequences in a batch of unknown size, as `fit` traces after a short last batch."""
         layers = [keras.layers.Dense(WIDTH, "relu") for _ in range(DEPTH)]
-        model = keras.Sequential([keras.Input([WIDTH]), *layers])
-        model.compile(fusedopt.AdamW(**arguments), "mse", jit_compile=jit_compile)
+        model = keras.Sequential([keras.Input([2, WIDTH]), *layers])
+        model.compile(fusedopt.AdamW(**arguments), "mse")
         model.optimizer.build(model.trainable_variables)
         kept.append(model)
-        return lambda: model.train_on_batch(*np.ones([2, 4, WIDTH], "float32"))
+        signature = [2 * (tf.TensorSpec([None, 2, WIDTH]),)]
+        step = tf.function(model.train_step, signature, jit_compile=jit_compile)
+        return lambda: step(2 * (np.ones([2, 2, WIDTH], "float32"),))
 
     def conversion(source, target):
         weights, optimizer = [keras.Variable(tf.ones([WIDTH, WIDTH]))], source()

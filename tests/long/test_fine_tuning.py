@@ -39,7 +39,7 @@ def loss_of(weights, tokens):
 
 
 def windows(texts):
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
     ids = np.array(tokenizer.encode(" ".join(" ".join(texts).split())).ids, np.int32)
     return np.lib.stride_tricks.sliding_window_view(ids, LENGTH + 1)
 
@@ -77,6 +77,6 @@ def test_8_bit_state_fine_tunes_a_pretrained_transformer_as_float32_does():
     )
     print(f"held-out loss: {before:.4f} before, {full:.4f} in float32, {small:.4f} in 8 bits")
     assert before < 6  # An untrained model has log(50257), or 10.8.
-    assert full < before - 0.5
+    assert before > 1.05 * full  # Or else a run that learnt little would pass the next line.
     assert abs(small / full - 1) < 0.01
     assert small_bytes < 2.25 < 8 <= full_bytes

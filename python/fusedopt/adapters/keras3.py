@@ -12,6 +12,7 @@ from fusedopt.ops import checks, scalars, sparse
 from fusedopt.ops.checks import Variable, path_of
 from fusedopt.ops.rules import RULES, SHARED
 from fusedopt.optimizers import arguments, base, hyperparameters
+from fusedopt.optimizers.gradients import checked_gradients
 from fusedopt.optimizers.hyperparameters import Hyperparameter
 from fusedopt.step import distribution, path
 from fusedopt.step.accumulation import Accumulation
@@ -158,7 +159,7 @@ class Keras3Optimizer(base.RuleOptimizer, keras.optimizers.Optimizer):
                 "Keras 3 does not support ParameterServerStrategy. Use tf-keras, with the "
                 "optimizers of `fusedopt.tf_keras`."
             )
-        grads = base.checked_gradients(grads, variables, name)
+        grads = checked_gradients(grads, variables, name)
         if not grads:
             return None
         with keras.name_scope(self.name, caller=self):

@@ -15,6 +15,7 @@ from fusedopt._warnings import some, warn
 from fusedopt.ops import checks
 from fusedopt.ops.rules import RULES, SHARED
 from fusedopt.optimizers import arguments, base, hyperparameters, watching
+from fusedopt.optimizers.gradients import checked_gradients
 from fusedopt.step import distribution, path, servers
 
 # tf-keras's names for slots, where they are not the rules'.
@@ -146,7 +147,7 @@ class TfKerasOptimizer(base.RuleOptimizer, tf_keras.optimizers.Optimizer):
     ) -> list[tuple[Any, tf.Variable]]:
         pairs = list(grads_and_vars)
         variables = [variable for _, variable in pairs]
-        grads = base.checked_gradients([grad for grad, _ in pairs], variables, "variables")
+        grads = checked_gradients([grad for grad, _ in pairs], variables, "variables")
         return list(zip(grads, variables, strict=True))
 
     def aggregate_gradients(self, grads_and_vars: Iterable[tuple[Any, tf.Variable]]) -> Any:

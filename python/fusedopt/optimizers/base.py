@@ -9,13 +9,13 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
-from fusedopt import _gpu
 from fusedopt._interrupts import uninterrupted
 from fusedopt._warnings import some, warn
 from fusedopt.ops import blocks, checks, scalars
 from fusedopt.ops.checks import Variable, path_of
 from fusedopt.ops.rules import RULES, SHARED
 from fusedopt.optimizers import hyperparameters
+from fusedopt.optimizers.gradients import checked_gradients
 from fusedopt.optimizers.resuming import Resuming
 from fusedopt.optimizers.selections import Selection, VarList
 from fusedopt.optimizers.settings import Settings
@@ -335,51 +335,3 @@ def _finishing(build: Callable[..., None]) -> Callable[..., None]:
                 self._settle_loaded_state()
 
     return finishing
-
-
-def checked_gradients(grads: list[Any], variables: list[Variable], name: str) -> list[Any]:
-    """Returns each gradient as a tensor, coalesced slices or None. `name` is `variables`'s.
-
-    Keras would drop what one list has too many, and broadcast shapes.
-    """
-    checks.check_same_length("grads", grads, name, variables)
-    weights = checks.distinct_variables({name: variables})[name]
-    distribution.check_strategy()
-    has_strategy = tf.distribute.has_strategy()
-    for variable, weight in zip(variables, weights, strict=True):
-        if has_strategy or isinstance(weight, tf.distribute.DistributedValues):
-            distribution.check_mirrored(f"`{path_of(variable)}`", weight)
-            checks.check_replicas(path_of(variable), weight)
-        _gpu.check(weight.device)
-    return [
-        grad
-        if grad is None or _is_like(grad, weights[i])
-        else _checked_gradient(i, grad, f"{name}[{i}]", variables[i])
-        for i, grad in enumerate(grads)
-    ]
-
-
-def _is_like(grad: Any, weight: tf.Variable) -> bool:
-    """The usual case, which needs no other check."""
-    if not isinstance(grad, tf.Tensor) or grad.dtype is not weight.dtype:
-        return False
-    return bool((shape := grad.shape) == weight.shape and shape.is_fully_defined())
-
-
-def _checked_gradient(position: int, given: Any, name: str, variable: Variable) -> Any:
-    grad = checks.gradient("grads", position, given, name, variable, any_float=True)
-    is_settled = isinstance(grad, tf.IndexedSlices) or (
-        grad.shape.is_fully_defined() and variable.shape.is_fully_defined()
-    )
-    # The op would refuse it too, but knows neither name nor position. XLA knows every shape.
-    if is_settled or tf.__internal__.get_enclosing_xla_context() is not None:
-        return grad
-    shape, wanted = tf.shape(grad), tf.shape(checks.unwrap(name, variable))
-    whose = f"but the variable `{path_of(variable)}` at `{name}` has shape"
-    words = [f"`grads[{position}]` has shape", shape, whose, wanted]
-    rank = tf.minimum(tf.size(shape), tf.size(wanted))
-    fits = tf.equal(tf.size(shape), tf.size(wanted)) & tf.reduce_all(
-        tf.equal(shape[:rank], wanted[:rank])
-    )
-    with tf.control_dependencies([tf.Assert(fits, words, summarize=8)]):
-        return tf.identity(grad)

@@ -14,7 +14,8 @@ from fusedopt.adapters.keras3 import Keras3Optimizer
 from fusedopt.ops import checks, scalars
 from fusedopt.ops.checks import Variable
 from fusedopt.ops.rules import SHARED
-from fusedopt.optimizers import base, resuming, saved_state, settings, watching
+from fusedopt.optimizers import resuming, saved_state, settings, watching
+from fusedopt.optimizers.gradients import checked_gradients
 from fusedopt.optimizers.state import held_by
 from fusedopt.step import clipping, distribution, statistics
 
@@ -127,7 +128,7 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
         if variables is None and not self.built:
             raise ValueError("Give `trainable_variables`, or first call `optimizer.build`.")
         if variables is not None and not self.built:  # A refused step builds nothing.
-            grads = base.checked_gradients(grads, variables, "trainable_variables")
+            grads = checked_gradients(grads, variables, "trainable_variables")
         self._own.is_traced |= not tf.executing_eagerly()
         inner = self.inner_optimizer
         own_check = type(self).check_finite is not LossScaleOptimizer.check_finite
@@ -136,7 +137,7 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
                 with keras.name_scope(self.name, caller=self):
                     self.build(variables or [])
                 variables = variables or self._trainable_variables
-                checked = base.checked_gradients(grads, variables, "trainable_variables")
+                checked = checked_gradients(grads, variables, "trainable_variables")
                 scale = tf.cast(self.dynamic_scale, tf.float64)
                 watching.note_if_skipped(held_by(inner), checked, variables, scale)
             super().apply(grads, variables)

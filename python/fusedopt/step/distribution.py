@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.ops.resource_variable_ops import default_variable_creator_v2
 
 from fusedopt.ops import blocks, sparse
 from fusedopt.ops.checks import Variable, held, is_stand_in, real_dtype
@@ -62,7 +63,7 @@ def filled_locally(
     """Within it, each worker fills a new variable by itself.
 
     TensorFlow would send the first worker's value to the others, which it cannot do for bfloat16,
-    int16 or int8. A lower priority than the strategy's puts this creator after it.
+    int16 or int8.
     """
 
     def create_filled(create: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:
@@ -70,10 +71,18 @@ def filled_locally(
 
     if dtype not in ("bfloat16", "int16", "int8"):
         return contextlib.nullcontext()
+    return _for_each_copy(create_filled)
+
+
+def in_any_trace() -> contextlib.AbstractContextManager[Any]:
+    """Within it, a `tf.function` does not see a new variable, which it allows only at first."""
+    return _for_each_copy(lambda _, **kwargs: default_variable_creator_v2(**kwargs))
+
+
+def _for_each_copy(creator: Callable[..., tf.Variable]) -> contextlib.AbstractContextManager[Any]:
+    """A lower priority than the strategy's puts a creator after it."""
     graph = tf.compat.v1.get_default_graph()
-    scope: contextlib.AbstractContextManager[Any] = graph._variable_creator_scope(
-        create_filled, priority=50
-    )
+    scope: contextlib.AbstractContextManager[Any] = graph._variable_creator_scope(creator, 50)
     return scope
 
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from fusedopt._library import raw_ops
 from fusedopt.ops import batches, sparse
 from fusedopt.ops.dispatch import Operand
+from fusedopt.step.guards import guards_of
 
 # A group ends once its gradients have so many bytes, or this share of all of them if that is more.
 GROUP_BYTES: float = 2 << 20
@@ -43,7 +43,7 @@ class Release:
         """`own_values(positions)` gives the hyperparameters that a group works out for itself."""
         self._operands, self._own_values = operands, own_values
         self._graph = tf.compat.v1.get_default_graph()
-        self._sizes = [_bytes_freed(x.grad, self._graph) for x in operands]
+        self._sizes = [_bytes_freed(x, self._graph) for x in operands]
         self._limit = max(GROUP_BYTES, sum(self._sizes) / _MOST_GROUPS)
 
     def is_worthwhile(self) -> bool:
@@ -63,7 +63,7 @@ class Release:
 
     def values_for(self, shares: list[list[int]]) -> list[dict[str, Any]]:
         readers, fed = self._walk(shares)
-        guards = [_sample(x) for one in self._operands for x in _guards(one.grad)]
+        guards = [_sample(x) for one in self._operands for x in guards_of(one)]
         values = []
         for k, share in enumerate(shares):
             weights = [self._operands[i].weight for i in share]
@@ -108,11 +108,14 @@ def _bytes(x: Any) -> int:
     return int((x.shape.num_elements() or 0) * x.dtype.size)
 
 
-def _bytes_freed(grad: Any, graph: Any) -> int:
+def _bytes_freed(operand: Operand, graph: Any) -> int:
     """None are, if the gradient comes from outside the function or from a variable."""
-    values = sparse.values_of(grad)
+    values = sparse.values_of(operand.grad)
     is_made_here = graph.building_function and _is_in(values, graph) and values.op.inputs
-    return _bytes(values) if is_made_here and values.op.type != "ReadVariableOp" else 0
+    if not is_made_here or values.op.type == "ReadVariableOp":
+        return 0
+    # A dense gradient's shape may be known only in part.
+    return _bytes(values) or (_bytes(operand.weight) if values is operand.grad else 0)
 
 
 def _results(handles: Any, readers: dict[int, list[Any]]) -> list[tf.Tensor]:
@@ -138,34 +141,5 @@ def _joined(tensors: list[tf.Tensor]) -> tf.Tensor:
 
 def _sample(x: tf.Tensor) -> tf.Tensor:
     """Returns a scalar that cannot be had before `x`, and that does not keep `x` alive."""
-    x = tf.reshape(x, [-1]) if x.shape.rank is None else x
+    x = x if x.shape.rank in range(9) else tf.reshape(x, [-1])  # A slice takes at most 8 axes.
     return tf.cast(tf.reduce_sum(x[(slice(1),) * x.shape.rank] if x.shape.rank else x), tf.float64)
-
-
-def _guards(grad: Any) -> list[tf.Tensor]:
-    """Returns what must be there before any group writes, as making it may refuse the gradient."""
-    if not tf.is_symbolic_tensor(sparse.values_of(grad)):
-        return []
-    if not isinstance(grad, sparse.Coalesced):
-        is_compiled = tf.__internal__.get_enclosing_xla_context() is not None
-        return [] if grad.shape.is_fully_defined() or is_compiled else [grad]
-    op = grad.indices.op
-    if op.type != "Fusedopt>Coalesce" or not _has_a_row_for_each(*op.inputs[:2]):
-        return [grad.values]
-    # A table's gradient comes last, but its indices are known from the start.
-    indices, _, limit, count = op.inputs
-    ends = tf.stack([tf.reduce_min(indices), tf.reduce_max(indices)])
-    used = tf.minimum(count, 1) * 2
-    return [raw_ops.fusedopt_coalesce(ends, tf.zeros([2]), limit, used, op.get_attr("position"))[0]]
-
-
-def _has_a_row_for_each(indices: tf.Tensor, values: tf.Tensor) -> bool:
-    """Whether the shapes are sure to fit: if they are known, or made as for `tf.gather`."""
-    if indices.shape.is_fully_defined() and values.shape.is_fully_defined():
-        return True
-    indices = indices.op.inputs[0] if indices.op.type == "Cast" else indices
-    if not indices.op.type == values.op.type == "Reshape":
-        return False
-    shape = values.op.inputs[1].op
-    is_joined = shape.type == "ConcatV2" and shape.inputs[0] is indices.op.inputs[1]
-    return bool(is_joined and values.shape[1:].is_fully_defined())

@@ -28,7 +28,7 @@ class TouchedRows:
         self._accumulator, self._shape = accumulator, checks.shape_of(accumulator)
         self._rows = self._shape[0]
         extended = tf.distribute.get_strategy().extended
-        with tf.init_scope(), extended.colocate_vars_with(accumulator):
+        with tf.init_scope(), extended.colocate_vars_with(accumulator), distribution.in_any_trace():
             # The rows in order of arrival, each row's place among them, and a spare for padding.
             self._lists = tf.Variable(tf.zeros([2 * self._rows + 1], tf.int64), False, name="rows")
             # The count of rows, and the number of the call that is expected next.
