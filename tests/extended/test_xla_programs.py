@@ -47,7 +47,7 @@ IN_COND = pytest.mark.xfail(
         (lambda: fusedopt.AdamW(use_ema=True, global_clipnorm=1.0), 0),
         pytest.param(lambda: stock.LossScaleOptimizer(fusedopt.AdamW()), 0, marks=IN_COND),
         (lambda: fusedopt.LossScaleOptimizer(fusedopt.AdamW(use_ema=True, clipnorm=1.0)), 0),
-        pytest.param(lambda: fusedopt.AdamW(gradient_accumulation_steps=2), 0, marks=IN_COND),
+        (lambda: fusedopt.AdamW(gradient_accumulation_steps=2), 0),
     ],
     ids=["ema", "loss scaling", "ours", "accumulation"],
 )
