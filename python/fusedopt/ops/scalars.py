@@ -5,6 +5,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import keras
 import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
@@ -130,6 +131,8 @@ def _to_float64(
             _to_float64(f"{name}[{i}]", item, allowed, allow_bool) for i, item in enumerate(value)
         ]
         return tf.stack([_check_length(f"{name}[{i}]", item, 1) for i, item in enumerate(items)])
+    if isinstance(value, keras.Variable):  # Keras's own conversion takes several times as long.
+        value = value.value
     if is_tensor(value):
         tensor = tf.convert_to_tensor(value)
         if (

@@ -121,7 +121,7 @@ class RuleOptimizer(Watching, Settings, Resuming):
             self._fused.precision.check(path_of(variable), weight)
         self._fused.precision.check_slots(RULES[self.RULE], vars(self))
         self._fused.selections.resolve(variables)
-        self._fused.weights = variables[:]
+        self._fused.weights, self._fused.unwrapped = variables[:], weights
         self._fused.positions = {id(weight): i for i, weight in enumerate(weights)}
         self._fused.places = {id(variable): i for i, variable in enumerate(variables)}
         self._fused.unbuilt_count = len(self.variables)
@@ -210,19 +210,18 @@ class RuleOptimizer(Watching, Settings, Resuming):
             for name, user in rule.slots.items()
             if name in state.kept and (user not in rule.options or getattr(self, user))
         }
-        others = [state.kept.get(x, {}) for x in ("average", "remainder", "gradient_accumulator")]
+        averages, remainders, accumulators = (
+            state.kept.get(x, {}) for x in ("average", "remainder", "gradient_accumulator")
+        )
 
         def parameter(i: int) -> Parameter:
-            variable, (average, remainder, accumulator) = (
+            variable, others = (
                 state.weights[i],
-                (x.get(i) for x in others),
+                (averages.get(i), remainders.get(i), accumulators.get(i)),
             )
             own = {name: kept[i] for name, kept in slots.items() if i in kept}
             constrained = variable.constraint and functools.partial(variable.constraint, variable)
-            weight = checks.unwrap("variables", variable)
-            return Parameter(
-                weight, i, variable.trainable, own, average, remainder, accumulator, constrained
-            )
+            return Parameter(state.unwrapped[i], i, variable.trainable, own, *others, constrained)
 
         return list(map(parameter, positions))
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import keras
+import numpy as np
 
 from fusedopt.ops import scalars
 from fusedopt.ops.checks import Variable, unwrap
@@ -47,6 +48,8 @@ def checked(name: str, value: Hyperparameter, allowed: scalars.Range) -> Hyperpa
 
 def current(name: str, value: Any, iterations: Variable) -> scalars.Converted:
     """Returns the value for this step, as float64. The op checks its range."""
+    if isinstance(value, float):
+        return np.array(value)
     if is_schedule(value):
         value = value(iterations)
     elif callable(value):

@@ -20,8 +20,9 @@ class State:
 
     precision: Precision
     selections: Selections = dataclasses.field(default_factory=Selections)
-    # The variables that it is built on, and their positions by the `id` of their `tf.Variable`.
+    # The variables that it is built on, the `tf.Variable` in each, and positions by that one's `id`.
     weights: list[Variable] = dataclasses.field(default_factory=list)
+    unwrapped: list[tf.Variable] = dataclasses.field(default_factory=list)
     positions: dict[int, int] = dataclasses.field(default_factory=dict)
     # The same by their own `id`, which is many times as fast to find.
     places: dict[int, int] = dataclasses.field(default_factory=dict)

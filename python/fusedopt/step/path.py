@@ -111,7 +111,8 @@ def update(
     values |= {"accumulated": accumulated, "after": after}
     if with_averages and step.averages:
         values["ema_momentum"] = step.averages.momentum
-    if any(x.dtype.size <= 2 for one in step.parameters for x in (one.weight, *one.slots.values())):
+    stored = (x.dtype for one in step.parameters for x in (one.weight, *one.slots.values()))
+    if any(dtype is not tf.float32 and dtype.size <= 2 for dtype in stored):
         ids = np.array([x.position for x in step.parameters], np.float64)
         values["seed"] = dispatch.seeds(step.seed, ids)
     operands = [

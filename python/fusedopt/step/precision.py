@@ -78,6 +78,8 @@ def narrowed(grads: list[Any], weights: list[tf.Variable], scale: Any) -> tuple[
     One that has been unscaled, accumulated or summed need not be within float16's range, so it is
     first moved there by a power of two.
     """
+    if all(g is None or g.dtype is w.dtype for g, w in zip(grads, weights, strict=True)):
+        return grads, scale
     moved = [
         g is not None and w.dtype == tf.float16 and g.dtype != w.dtype
         for g, w in zip(grads, weights, strict=True)
