@@ -165,6 +165,14 @@ def with_other_width(grads, other):
     ]
 
 
+def with_more_rows_than_ids(grads, other):
+    def longer(x):
+        values = tf.concat([x.values, tf.ones([5, WIDTH])], 0)
+        return tf.IndexedSlices(values, tf.concat([x.indices, tf.constant([1, 2, 3])], 0))
+
+    return [longer(x) if isinstance(x, tf.IndexedSlices) else x for x in grads]
+
+
 def with_other_product(grads, other):
     product = tf.matmul(grads[-3][:, : other[0]], grads[-3], transpose_a=True)
     return [*grads[:-3], product, *grads[-2:]]
@@ -177,6 +185,7 @@ def with_other_product(grads, other):
         (with_other_indices, [1, 2], [1, 50], True),
         (with_other_indices, [1, 2], [1], False),
         (with_other_width, [1, 2], [5], False),
+        (with_more_rows_than_ids, [1, 2], [0], False),
         (with_other_shape, [1, 2], [2], False),
         (with_other_product, [1, 2], [2], False),
         (None, [1, 50], [0], True),  # XLA's lookup lets it through.

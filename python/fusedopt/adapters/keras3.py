@@ -1,4 +1,4 @@
-"""The adapter to Keras 3. Every use of its private hooks is in this file."""
+"""The adapter to Keras 3. It holds what tf-keras does otherwise."""
 
 import functools
 from collections.abc import Iterable

@@ -20,11 +20,11 @@ class State:
 
     precision: Precision
     selections: Selections = dataclasses.field(default_factory=Selections)
-    # The variables that it is built on, the `tf.Variable` in each, and positions by that one's `id`.
+    # The variables that it is built on, the `tf.Variable` in each, and positions by its `id`.
     weights: list[Variable] = dataclasses.field(default_factory=list)
     unwrapped: list[tf.Variable] = dataclasses.field(default_factory=list)
     positions: dict[int, int] = dataclasses.field(default_factory=dict)
-    # The same by their own `id`, which is many times as fast to find.
+    # Positions by the `id` of each of `weights`, which is many times as fast to find.
     places: dict[int, int] = dataclasses.field(default_factory=dict)
     # Slots, averages, accumulators and remainders: by kind, then by their weight's position.
     kept: dict[str, dict[int, tf.Variable]] = dataclasses.field(default_factory=dict)

@@ -51,7 +51,7 @@ def _after_its_check(grad: tf.Tensor) -> tf.Tensor:
 def _has_a_row_for_each(indices: tf.Tensor, values: tf.Tensor) -> bool:
     """Whether the shapes are sure to fit: if they are known, or made as for `tf.gather`."""
     if indices.shape.is_fully_defined() and values.shape.is_fully_defined():
-        return True
+        return bool(indices.shape[:1] == values.shape[:1])
     of_indices, of_values = _uncast(indices).op, _uncast(values).op
     if of_indices.type != of_values.type or not values.shape[1:].is_fully_defined():
         return False
