@@ -243,7 +243,8 @@ def restored():
         (lambda: unfuse(fusedopt.Adam(master_weights=True)), "lacks `master_weights=True`"),
         (lambda: unfuse(fusedopt.Adam(epsilon_mode="torch")), "lacks `epsilon_mode='torch'`"),
         (lambda: unfuse(fusedopt.Adam(beta_1=Halving())), "only a number for `beta_1`"),
-        (lambda: unfuse(scaled()), "lacks `scale_learning_rate`"),
+        (lambda: unfuse(scaled()), "lacks `scale_learning_rate`.*`scale_learning_rate=None`"),
+        (lambda: unfuse(scaled(), scale_learning_rate=1.0), "`scale_learning_rate` can only be"),
     ],
 )
 def test_what_cannot_be_converted_is_named(call, message):
@@ -255,6 +256,24 @@ def test_a_setting_that_stock_lacks_can_be_given_up():
     assert (
         type(unfuse(fusedopt.Adam(lazy=True, statistics=True), lazy=False)) is keras.optimizers.Adam
     )
+
+
+@pytest.mark.parametrize("convert", [fuse, unfuse])
+@pytest.mark.parametrize("factor", [float, tf.Variable])
+@pytest.mark.parametrize("first", [0, 2])
+def test_layer_wise_rates_can_be_given_up_and_exclusions_stay(convert, factor, first):
+    w, stayed = weights(), weights()
+    ours = fusedopt.AdamW(0.1, weight_decay=0.5)
+    stock = keras.optimizers.AdamW(0.05, weight_decay=0.5)
+    ours.scale_learning_rate(factor(0.5), w)
+    ours.exclude_from_weight_decay(w[:1])
+    stock.exclude_from_weight_decay(stayed[:1])
+    new = convert(train(ours, w, range(first)), scale_learning_rate=None)
+    train(stock, stayed, range(first)).learning_rate = 0.1
+    train(new, w, range(first, 4))
+    train(stock, stayed, range(first, 4))
+    assert_close(w + new.variables, stayed + stock.variables, 1e-5)
+    assert "scale_learning_rate" in str(ours.get_config())
 
 
 def new_model(optimizer):

@@ -47,7 +47,8 @@ def unfuse(target: Any, /, **arguments: Any) -> Any:
 
     Args:
         target: An optimizer or a compiled model, as for `fuse`.
-        **arguments: Settings to change. `lazy=False`, for one, gives up what stock lacks.
+        **arguments: Settings to change. `lazy=False`, for one, gives up what stock lacks, and
+            `scale_learning_rate=None` gives up layer-wise rates.
 
     Raises:
         ValueError: If stock Keras lacks the optimizer, or a setting that changes its results.

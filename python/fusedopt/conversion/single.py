@@ -21,7 +21,7 @@ from fusedopt.optimizers.base import RuleOptimizer
 from fusedopt.optimizers.selections import Selection
 from fusedopt.step import recoding
 
-_EXCLUDE = "exclude_from_weight_decay"
+_EXCLUDE, _SCALE = "exclude_from_weight_decay", "scale_learning_rate"
 # These say only how state is stored, or what is noted of a step.
 _DISPENSABLE = ("state_dtype", "seed", "statistics")
 
@@ -51,6 +51,11 @@ def convert(old: Any, fused: bool, arguments: dict[str, Any], known: list[Variab
     if steps in arguments and arguments[steps] != values.get(steps) and stock.count_of(old):
         raise ValueError(f"`{steps}` cannot change in mid-run, as the step count depends on it.")
     values |= arguments
+    if (factors := values.pop(_SCALE, None)) is not None:
+        raise TypeError(
+            f"`{_SCALE}` can only be None here, which gives up all factors. To add one, call the "
+            f"optimizer's method of that name. Received: {_SCALE}={factors!r}"
+        )
     if is_ours != fused and not values.get("relative_step", True):
         warn(
             "Stock Keras ignores `relative_step=False`, and fusedopt does not. Their steps differ "
@@ -58,7 +63,7 @@ def convert(old: Any, fused: bool, arguments: dict[str, Any], known: list[Variab
         )
     variables = stock.built_on(old, known)
     new = twin(**values) if fused else theirs(**_for_stock(values, twin, theirs, variables))
-    _copy_selections(old, new, variables or known)
+    _copy_selections(old, new, variables or known, _SCALE if _SCALE in arguments else None)
     if variables is not None:
         new.build(variables)
     copy_state(old, new)
@@ -124,15 +129,17 @@ def _for_stock(
     return kept
 
 
-def _copy_selections(old: Any, new: Any, variables: list[Variable] | None) -> None:
+def _copy_selections(
+    old: Any, new: Any, variables: list[Variable] | None, given_up: str | None
+) -> None:
     if not isinstance(old, RuleOptimizer):
         listed, patterns = stock.exclusions_of(old, variables)
     elif isinstance(new, RuleOptimizer):
-        new._fused.selections = old._fused.selections.copy()
+        new._fused.selections = old._fused.selections.copy(without=given_up)
         new._track_factors()
         return
     else:
-        listed, patterns = _exclusions_for_stock(old, variables)
+        listed, patterns = _exclusions_for_stock(old, variables, given_up)
     if not (listed or patterns):
         return
     if isinstance(new, RuleOptimizer):
@@ -143,11 +150,11 @@ def _copy_selections(old: Any, new: Any, variables: list[Variable] | None) -> No
 
 
 def _exclusions_for_stock(
-    old: RuleOptimizer, variables: list[Variable] | None
+    old: RuleOptimizer, variables: list[Variable] | None, given_up: str | None
 ) -> tuple[list[Variable], list[str]]:
-    selections = old._fused.selections.copy()
-    if others := [x.method for x in selections if x.method != _EXCLUDE]:
-        raise ValueError(f"Stock Keras lacks `{others[0]}`.")
+    selections = old._fused.selections.copy(without=given_up)
+    if selections.has(_SCALE):
+        raise ValueError(f"Stock Keras lacks `{_SCALE}`. To give it up, pass `{_SCALE}=None`.")
     if variables:
         if old._fused.is_built:
             selections = old._fused.selections

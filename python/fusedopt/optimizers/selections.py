@@ -219,8 +219,9 @@ class Selections:
     def __iter__(self) -> Iterator[Selection]:
         return iter(self._items)
 
-    def copy(self) -> "Selections":
-        return Selections(map(copy.copy, self._items), self._layout)
+    def copy(self, without: str | None = None) -> "Selections":
+        """`without` is a method whose selections are left out."""
+        return Selections((copy.copy(x) for x in self._items if x.method != without), self._layout)
 
     def has(self, method: str) -> bool:
         return any(item.method == method for item in self._items)
