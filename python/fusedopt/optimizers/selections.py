@@ -109,7 +109,7 @@ class Selection:
         """Returns the positions in `built` of the variables that this selects."""
         listed = self._listed(built) if self.variables is not None else self._found_by_path(paths)
         if self.by_name:
-            return sorted(listed | _matching(self.patterns, [v.name for v in built]))
+            return sorted(listed | _matching(self.patterns, _stock_names(built)))
         selected = set(listed)
         for pattern in self.patterns:
             matches = _selected_by(pattern, paths)
@@ -174,6 +174,12 @@ def _check_pattern(name: str, pattern: Any) -> None:
         re.compile(pattern)
     except re.error as error:
         raise ValueError(f"`{name}` is {pattern!r}, not a regular expression: {error}.") from None
+
+
+def _stock_names(variables: Sequence[Variable]) -> list[str]:
+    """What stock searches. Before Keras 3.16 that is TensorFlow's name, such as `dense/bias:0`."""
+    is_new = hasattr(keras.optimizers.Optimizer, "_is_excluded_from_weight_decay")
+    return [(v if is_new else unwrap("variables", v)).name for v in variables]
 
 
 def _matching(patterns: Sequence[str], texts: Sequence[str]) -> set[int]:
