@@ -1,7 +1,9 @@
 """What was written against a release, or stored by one, works with this version."""
 
 import ast
+import inspect
 import json
+import zipfile
 
 import interfaces
 import keras
@@ -41,6 +43,8 @@ def parameters(signature):
     defaults = [None] * (len(given.args) - len(given.defaults)) + given.defaults
     pairs = zip(given.args + given.kwonlyargs, defaults + given.kw_defaults, strict=True)
     every = [(name.arg, default and ast.unparse(default)) for name, default in pairs]
+    # A twin has the installed Keras's default name, which Keras itself has changed.
+    every = [(name, default and ("any" if name == "name" else default)) for name, default in every]
     return every[: len(given.args)], set(every), bool(given.kwarg)
 
 
@@ -54,7 +58,11 @@ def test_a_function_gains_only_arguments_with_defaults(release):
 
 
 def from_keras_file(release, name):
-    return keras.saving.load_model(release.folder / f"{name}.keras")
+    path = release.folder / f"{name}.keras"
+    is_known = "quantization_config" in inspect.signature(keras.layers.Embedding).parameters
+    if not is_known and b"quantization_config" in zipfile.Path(path, "config.json").read_bytes():
+        pytest.skip("This Keras cannot read the layers that a later Keras wrote.")
+    return keras.saving.load_model(path)
 
 
 def from_weights(release, name):

@@ -28,7 +28,8 @@ def test_a_wrong_or_skipped_update_fails_it(name, fault, monkeypatch, capsys):
     monkeypatch.setattr(training, "CHECKS", {})
     assert command.main() == 1
     failures = [line for line in capsys.readouterr().out.splitlines() if "FAILED" in line]
-    assert len(failures) == len(tf.config.list_logical_devices())
+    checks = 2 if name == "fused_adamw" else 1  # The check of 8-bit state calls it too.
+    assert len(failures) == checks * len(tf.config.list_logical_devices())
     assert "differs from NumPy for float32" in failures[0]
 
 
