@@ -19,8 +19,9 @@ def clone(tmp_path):
 
 def test_from_git_into_an_empty_environment_and_then_under_another_tensorflow(clone, tmp_path):
     environment = Environment(tmp_path)
-    # pip caches what it builds from a commit that is named in full.
+    # pip reuses what it built only if both the commit, in full, and the package are named.
     source = f"git+{clone.as_uri()}@{run('git', 'rev-parse', 'HEAD', cwd=clone).strip()}"
+    source += "#egg=fusedopt"
     cache = {"PIP_CACHE_DIR": str(tmp_path / "cache")}
     environment.install(source, **cache)
     [(name, version)] = environment.tensorflows().items()
