@@ -43,14 +43,16 @@ def parameters(signature):
     defaults = [None] * (len(given.args) - len(given.defaults)) + given.defaults
     pairs = zip(given.args + given.kwonlyargs, defaults + given.kw_defaults, strict=True)
     every = [(name.arg, default and ast.unparse(default)) for name, default in pairs]
-    # A twin has the installed Keras's default name, which Keras itself has changed.
-    every = [(name, default and ("any" if name == "name" else default)) for name, default in every]
     return every[: len(given.args)], set(every), bool(given.kwarg)
 
 
 def test_a_function_gains_only_arguments_with_defaults(release):
     now = interfaces.signatures()
     for name, signature in json.loads((release.folder / "signatures.json").read_text()).items():
+        # A twin has the installed Keras's default name, which Keras itself has changed.
+        if (stock := getattr(keras.optimizers, name, None)) and name != "LossScaleOptimizer":
+            stocks = inspect.signature(stock).parameters["name"].default
+            signature = signature.replace(" name=None", f" name={stocks!r}")
         (positional, every, more), new = parameters(signature), parameters(now[name])
         assert new[0][: len(positional)] == positional, name
         assert every <= new[1] and more <= new[2], name

@@ -153,8 +153,8 @@ def _exclusions_for_stock(
     old: RuleOptimizer, variables: list[Variable] | None, given_up: str | None
 ) -> tuple[list[Variable], list[str]]:
     selections = old._fused.selections.copy(without=given_up)
-    if selections.has(_SCALE):
-        raise ValueError(f"Stock Keras lacks `{_SCALE}`. To give it up, pass `{_SCALE}=None`.")
+    if other := next((x.method for x in selections if x.method != _EXCLUDE), None):
+        raise ValueError(f"Stock Keras lacks `{other}`. To give it up, pass `{other}=None`.")
     if variables:
         if old._fused.is_built:
             selections = old._fused.selections

@@ -16,7 +16,7 @@ from fusedopt.ops.dispatch import Operand
 from fusedopt.step.guards import guards_of
 
 # A group ends once its gradients have so many bytes, or this share of all of them if that is more.
-# On a CPU, groups of 0.25 to 8 MB take the same time, and larger ones take longer.
+# On a CPU, groups of 0.25 to 8 MB take about the same time, and one for all takes longer.
 GROUP_BYTES: float = 2 << 20
 _MOST_GROUPS = 32
 # A smaller weight costs less to copy than to wait for.
