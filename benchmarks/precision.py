@@ -23,6 +23,11 @@ def formats(shared: SharedTensors, effort: Effort) -> Rows:
         "bfloat16 weights": ({}, narrow, narrow_grads),
         "bfloat16 weights and state": (_BFLOAT16_STATE, narrow, narrow_grads),
         "master weights": ({"master_weights": True}, narrow, narrow_grads),
+        "24-bit weights and 8-bit state": (
+            {"master_weights": True, "state_dtype": "int8"},
+            narrow,
+            narrow_grads,
+        ),
     }
     least = "floor of bfloat16 state + empty op"
     steps = {

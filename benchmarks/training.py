@@ -16,7 +16,7 @@ from benchmarks.timing import Step
 
 OURS, STOCK, TORCH, NO_UPDATE = "ours", "stock", "PyTorch", "no update"
 ONE_CALL = "ours in one call"
-EIGHT_BIT, NARROW = "ours with 8-bit state", "ours with bfloat16 weights and 8-bit state"
+EIGHT_BIT, NARROW = "ours with 8-bit state", "ours with 24-bit weights and 8-bit state"
 _ARGUMENTS: dict[str, dict[str, Any]] = {
     EIGHT_BIT: {"state_dtype": "int8"},
     NARROW: {"state_dtype": "int8", "master_weights": True},

@@ -28,6 +28,10 @@ _CHOICES: dict[str, tuple[str, Callable[..., keras.optimizers.Optimizer]]] = {
         functools.partial(fusedopt.AdamW, state_dtype="bfloat16"),
     ),
     "fusedopt, bfloat16 weights": ("bfloat16", fusedopt.AdamW),
+    "fusedopt, 24-bit weights, 8-bit state": (
+        "bfloat16",
+        functools.partial(fusedopt.AdamW, state_dtype="int8", master_weights=True),
+    ),
     "stock, bfloat16 weights": ("bfloat16", keras.optimizers.AdamW),
 }
 
@@ -106,12 +110,12 @@ def main() -> None:
         parser.error(f"give at least {_STEPS_PER_POINT} steps and one seed")
 
     figure, axes = plt.subplots(figsize=(7, 4), layout="constrained")
-    print(f"{'':<28}held-out loss, in nats per byte: the mean, then each seed's")
-    for choice, style in zip(_CHOICES, ["-", "--", "--", "-.", ":", "-"], strict=True):
+    print(f"{'':<39}held-out loss, in nats per byte: the mean, then each seed's")
+    for choice, style in zip(_CHOICES, ["-", "--", "--", "-.", ":", ":", "-"], strict=True):
         curves, ends = zip(
             *(run(choice, seed, arguments.steps) for seed in range(arguments.seeds)), strict=True
         )
-        print(f"{choice:<28}{np.mean(ends):.4f}  ", *(f"{end:.4f}" for end in ends), flush=True)
+        print(f"{choice:<39}{np.mean(ends):.4f}  ", *(f"{end:.4f}" for end in ends), flush=True)
         curve = np.mean(curves, axis=0)
         axes.plot(_STEPS_PER_POINT * np.arange(1, len(curve) + 1), curve, style, label=choice)
     axes.set(xlabel="step", ylabel="training loss, nats per byte")

@@ -11,6 +11,7 @@ from support import arrays, mirrored, snapshot
 from test_eight_bit_ops import RULES
 
 SHAPES = [(80, 64), (64,), (1000, 5)]
+NARROW = {"state_dtype": "int8", "master_weights": True}
 each_rule = in_turns("rule", RULES)
 
 
@@ -19,8 +20,8 @@ def new(rule, module=fusedopt, **more):
     return rule.new(module, **off, **more)
 
 
-def weights(shapes=SHAPES):
-    return [keras.Variable(x, name=f"w{i}") for i, x in enumerate(arrays(0, shapes=shapes))]
+def weights(shapes=SHAPES, dtype="float32"):
+    return [keras.Variable(x, name=f"w{i}") for i, x in enumerate(arrays(0, dtype, shapes))]
 
 
 def train(optimizer, variables, steps, wrap=lambda f: f):
@@ -113,10 +114,7 @@ def trained(model, steps):
 @pytest.mark.parametrize("how", ["keras", "weights.h5", "checkpoint"])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_a_saved_run_goes_on_to_the_same_bits(how, dtype, tmp_path):
-    model, other = (
-        compiled(fusedopt.AdamW(state_dtype="int8", master_weights=True, seed=5), dtype)
-        for _ in "ab"
-    )
+    model, other = (compiled(fusedopt.AdamW(seed=5, **NARROW), dtype) for _ in "ab")
     trained(model, range(3))
     path = str(tmp_path / f"run.{how}")
     if how == "keras":
@@ -130,6 +128,90 @@ def test_a_saved_run_goes_on_to_the_same_bits(how, dtype, tmp_path):
         tf.train.Checkpoint(model=model).write(path)
         tf.train.Checkpoint(model=other).read(path).assert_consumed()
     assert trained(other, range(3, 6)) == trained(model, range(3, 6))
+
+
+def masters(optimizer):
+    """The float32 weights that the variables and their remainders stand for."""
+    for i, weight in enumerate(optimizer._fused.weights):
+        low = optimizer._fused.kept["remainder"][i].numpy()
+        bits = np.float32(weight.numpy()).view(np.int32) + (np.int32(low) << 16 - 8 * low.itemsize)
+        yield bits.view(np.float32)
+
+
+def test_a_master_weight_and_adams_state_take_five_and_an_eighth_bytes():
+    optimizer, variables = fusedopt.AdamW(**NARROW), weights([(512, 512), (4095,)], "bfloat16")
+    optimizer.build(variables)
+    held = sum(x.numpy().nbytes for x in variables + optimizer.variables[2:])
+    assert held == 5.125 * 512**2 + 12 * 4095
+
+
+@each_rule
+def test_each_step_of_a_master_weight_is_float32s_rounded_to_24_bits(rule, wrap):
+    narrow = weights(dtype="bfloat16")
+    exact = [keras.Variable(np.float32(x.numpy()), name=x.name) for x in narrow]
+    ours, theirs = new(rule, **NARROW), new(rule, state_dtype="int8")
+    step = wrap(lambda grads: ours.apply(grads, narrow))
+    for k in range(3):
+        grads = arrays(k + 1, "bfloat16", SHAPES)
+        step([*map(tf.constant, grads)])
+        theirs.apply([*map(np.float32, grads)], exact)
+        remainders = ours._fused.kept["remainder"].values()
+        assert [x.dtype for x in remainders][:2] == [tf.int8, tf.int16]
+        for master, weight, low in zip(masters(ours), exact, remainders, strict=True):
+            gaps = np.abs(master.view(np.int32) - weight.numpy().view(np.int32))
+            assert gaps.max() < (256 if low.dtype == tf.int8 else 1)
+            weight.assign(master)
+
+
+def test_steps_far_below_a_master_weights_last_place_add_up():
+    w, optimizer = keras.Variable(np.full(4096, 1.5), dtype="bfloat16"), fusedopt.SGD(**NARROW)
+    optimizer.learning_rate = 2.0**-19  # A sixteenth of the last place.
+    step = tf.function(lambda: optimizer.apply([tf.ones_like(w)], [w]))
+    for _ in range(256):
+        step()
+    [moved] = [(1.5 - np.float64(x)) * 2**15 for x in masters(optimizer)]
+    assert moved.mean() == pytest.approx(16, abs=4.5 * np.sqrt(15 / 4096))
+    assert moved.std() == pytest.approx(np.sqrt(15), rel=0.1)
+
+
+def test_an_average_is_written_to_the_nearest_24_bits(wrap):
+    optimizer = fusedopt.Adam(use_ema=True, ema_overwrite_frequency=3, **NARROW)
+    train(optimizer, weights(dtype="bfloat16"), range(3), wrap)
+    average = optimizer._fused.kept["average"][0].numpy().view(np.int32)
+    np.testing.assert_array_equal(next(masters(optimizer)).view(np.int32), (average + 128) & -256)
+
+
+@pytest.mark.parametrize("how", ["fuse", "file"])
+@pytest.mark.parametrize(("before", "after"), [(None, "int8"), ("int8", None)])
+def test_a_master_weight_keeps_24_bits_when_state_dtype_changes(before, after, how, tmp_path):
+    first, second = (
+        compiled(fusedopt.Adam(state_dtype=x, master_weights=True), "bfloat16")
+        for x in (before, after)
+    )
+    trained(first, range(3))
+    bits = [x.view(np.int32) for x in masters(first.optimizer)]
+    assert (bits[0] & 0xFF00).any()
+    if how == "fuse":
+        second = fusedopt.fuse(first, state_dtype=after)
+    else:
+        first.save_weights(tmp_path / "run.weights.h5")
+        second.load_weights(tmp_path / "run.weights.h5")
+        second.optimizer.build(second.trainable_variables)
+    expected = [bits[0] & -256, *bits[1:]]  # Only the first is large enough for 8 bits.
+    assert [x.tobytes() for x in masters(second.optimizer)] == [x.tobytes() for x in expected]
+
+
+def test_a_file_without_master_weights_leaves_the_remainders_zero(tmp_path):
+    first, second = (
+        compiled(fusedopt.Adam(state_dtype="int8", master_weights=x), "bfloat16")
+        for x in (False, True)
+    )
+    trained(first, range(2)), trained(second, range(3))
+    first.save_weights(tmp_path / "run.weights.h5")
+    with pytest.warns(UserWarning, match="It lacks the remainder"):
+        second.load_weights(tmp_path / "run.weights.h5")
+    assert snapshot(second.optimizer.variables[2:10]) == snapshot(first.optimizer.variables[2:])
+    assert not any(x.numpy().any() for x in second.optimizer.variables[10:])
 
 
 def assert_same_state(coded, plain, is_exact):
@@ -182,3 +264,14 @@ def test_each_replica_gets_the_converted_state():
         np.testing.assert_array_equal(eight_bits.decoded(copy, SHAPES[0], False), 0.25)
     for copy in fusedopt.unfuse(coded)._velocities[0].value.values:
         np.testing.assert_array_equal(copy, 0.25)
+
+
+def test_each_replica_gets_the_converted_remainder():
+    with mirrored().scope():
+        optimizer = fusedopt.Adam(master_weights=True)
+        optimizer.build(weights(dtype="bfloat16"))
+        optimizer._fused.kept["remainder"][0].assign(np.full(SHAPES[0], -0x1234, np.int16))
+    for state_dtype, expected in [("int8", -0x13), (None, -0x1300)]:
+        optimizer = fusedopt.fuse(optimizer, state_dtype=state_dtype)
+        first, second = optimizer._fused.kept["remainder"][0].values
+        np.testing.assert_array_equal([first, second], np.full([2, *SHAPES[0]], expected))

@@ -1,5 +1,8 @@
 """Stochastic rounding and master weights, in the ops."""
 
+import functools
+
+import fusedopt
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -125,10 +128,71 @@ def test_a_weight_and_its_remainder_follow_float32_exactly(rule, slot_dtype, wra
         np.testing.assert_allclose(wide(visible), master, rtol=2**-8)
 
 
-@pytest.mark.parametrize("remainder", [-32768, -1, 32767])
+def rounded_to_24_bits(values, **arguments):
+    """Returns the float32 bits that a weight and its int8 remainder stand for, and that weight."""
+    remainder = tf.Variable(tf.zeros(np.shape(values), "int8"))
+    visible = np.float32(rounded(values, "bfloat16", remainders=[remainder], **arguments))
+    return visible.view(np.int32) + 256 * remainder.numpy().astype(np.int32), visible
+
+
+# The last two carry into the weight, and into its exponent.
+@pytest.mark.parametrize("below", [0x3F800000, 0x3F81FF00, -0x407F8100, 0x3FFF7F00])
+@pytest.mark.parametrize("last_byte", [0, 1, 77, 128, 255])
+def test_a_24_bit_master_goes_to_a_neighbour_and_is_right_on_average(below, last_byte):
+    values = np.full(SIZE + 3, below + last_byte, np.int32).view(np.float32)
+    bits, visible = rounded_to_24_bits(values)
+    ups, fraction = (bits - below) / 256, last_byte / 256
+    assert set(ups) <= {0, 1}
+    assert abs(ups.mean() - fraction) <= 4.5 * np.sqrt(fraction * (1 - fraction) / SIZE)
+    np.testing.assert_allclose(visible, bits.view(np.float32), rtol=2**-8)
+    assert set(rounded_to_24_bits(values, seed=None)[0]) == {below + 256 * (last_byte >= 128)}
+
+
+def test_a_24_bit_master_keeps_infinities_nan_and_zero():
+    fullest_nans = np.uint32([0x7FFFFFFF, 0xFFFFFFFF]).view(np.float32)
+    values = np.tile(np.float32([0, np.inf, -np.inf, *fullest_nans]), 100)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(rounded_to_24_bits(values)[1], values)
+
+
+def test_an_int8_remainder_is_refused_beside_bfloat16_slots(wrap):
+    w, slot = variables([tf.ones([3], "bfloat16")] * 2)
+    remainder = tf.Variable(tf.zeros([3], "int8"))
+    with pytest.raises(TypeError, match=r"`remainders\[0\]` must be int16 beside bfloat16 slots"):
+        ops.apply_lion(w, tf.ones_like(w), slot, lr=1, remainders=[remainder])
+    scalars = {"lr": 1, "momentum": 0.5}
+    raw = functools.partial(
+        tf.load_op_library(fusedopt.library_path()).fusedopt_apply,
+        var=[w.handle],
+        state=[slot.handle, remainder.handle],
+        grad=[tf.ones_like(w)],
+        indices=[],
+        scalars=[tf.constant(x, tf.float64) for x in scalars.values()],
+        rule="sgd",
+        state_names=["momentum", "remainder"],
+        scalar_names=[*scalars],
+        options=[],
+        Tslot=tf.bfloat16,
+    )
+    with pytest.raises(
+        (ValueError, tf.errors.InvalidArgumentError), match="int8 remainder needs a Tslot"
+    ):
+        wrap(lambda: raw())()
+    assert set(wide(w)) == set(wide(slot)) == {1}
+
+
+def test_remainders_of_both_widths_go_in_one_call(wrap):
+    w = variables([tf.ones([37], "bfloat16")] * 2)
+    remainders = [tf.Variable(tf.fill([37], x)) for x in (np.int8(3), np.int16(3 * 256))]
+    grads = [tf.fill([37], tf.constant(-(2.0**-13), "bfloat16"))] * 2
+    wrap(lambda: ops.apply_sgd(w, grads, lr=1, remainders=remainders))()
+    assert [set(wide(x)) for x in w + remainders] == [{1}, {1}, {7}, {7 * 256}]
+
+
+@pytest.mark.parametrize("remainder", [*np.int16([-32768, -1, 32767]), *np.int8([-128, -1, 127])])
 def test_an_assigned_weight_survives_any_old_remainder(remainder):
     values = tf.constant([0.0, -0.0, np.inf, -np.inf, 1.0, -3.5, 3.3895e38, 2e-38], "bfloat16")
-    w, remainders = tf.Variable(values), [tf.Variable(tf.fill([8], np.int16(remainder)))]
+    w, remainders = tf.Variable(values), [tf.Variable(tf.fill([8], remainder))]
     ops.apply_lars(
         w, tf.zeros_like(w), tf.Variable(tf.zeros([8])), lr=0, adapt=False, remainders=remainders
     )

@@ -122,7 +122,9 @@ def _optimizer_inputs(call, shapes, dtype):
     inputs = {
         "var": handles(dtype),
         "average": handles(real, ema),
-        "remainder": handles("int16", dtype == "bfloat16" and call.coin()),
+        "remainder": handles(
+            "int8" if slot == real and call.coin() else "int16", dtype == "bfloat16" and call.coin()
+        ),
         "grad": [call.tensor(shape, dtype) for shape in shapes],
         "indices": [tf.range(shape[0], dtype=tf.int64) for shape in shapes] * call.coin(),
         "step": step if call.op == "fused_adam_w" else [step],

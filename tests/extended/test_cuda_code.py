@@ -71,6 +71,13 @@ def test_every_stream_is_read_and_written_16_bytes_at_a_time(compiled, rule, wei
         assert wide_accesses("ld", ptx) >= 2
 
 
+def test_a_24_bit_weights_remainders_are_read_and_written_8_at_a_time(compiled):
+    for ptx in kernels(compiled, r"Update<Formula<(adam|lars|sgd)::Rule, float>, ShortMaster"):
+        for kind in ("ld", "st"):
+            assert re.search(rf"\b{kind}(?:\.global)?\.(?:v2\.[bu]32|[bu]64)\b", ptx)
+            assert wide_accesses(kind, ptx) >= 3
+
+
 def test_only_float64_updates_use_double(compiled):
     assert not any(".f64" in ptx for ptx in kernels(compiled, r"Update<Formula<[\w:]+, float"))
     assert all(".f64" in ptx for ptx in kernels(compiled, r"Update<Formula<[\w:]+, double"))

@@ -21,9 +21,9 @@ def measure():
 
     kept = []  # What one measurement frees would count against the next.
 
-    def training(jit_compile, **arguments):
+    def training(jit_compile, dtype="float32", **arguments):
         """On sequences in a batch of unknown size, as `fit` traces after a short last batch."""
-        layers = [keras.layers.Dense(WIDTH, "relu") for _ in range(DEPTH)]
+        layers = [keras.layers.Dense(WIDTH, "relu", dtype=dtype) for _ in range(DEPTH)]
         model = keras.Sequential([keras.Input([2, WIDTH]), *layers])
         model.compile(fusedopt.AdamW(**arguments), "mse")
         model.optimizer.build(model.trainable_variables)
@@ -32,8 +32,8 @@ def measure():
         step = tf.function(model.train_step, signature, jit_compile=jit_compile)
         return lambda: step(2 * (np.ones([2, 2, WIDTH], "float32"),))
 
-    def conversion(source, target):
-        weights, optimizer = [keras.Variable(tf.ones([WIDTH, WIDTH]))], source()
+    def conversion(source, target, dtype="float32"):
+        weights, optimizer = [keras.Variable(tf.ones([WIDTH, WIDTH], dtype))], source()
         optimizer.build(weights)
         kept.append((weights, optimizer))
         return lambda: kept.append(target(optimizer))
@@ -42,6 +42,7 @@ def measure():
         "graph": lambda: training(False),
         "xla": lambda: training(True),
         "xla, int8": lambda: training(True, state_dtype="int8"),
+        "xla, 24 bits": lambda: training(True, "bfloat16", state_dtype="int8", master_weights=True),
         "xla, accumulating": lambda: training(True, gradient_accumulation_steps=2),
         "xla, one call": lambda: training(True, global_clipnorm=1.0),
     }
@@ -49,6 +50,16 @@ def measure():
     conversions = {
         "to int8": (keras.optimizers.Adam, lambda x: fusedopt.fuse(x, state_dtype="int8")),
         "from int8": (lambda: fusedopt.Adam(state_dtype="int8"), fusedopt.unfuse),
+        "to 24 bits": (
+            lambda: fusedopt.Adam(master_weights=True),
+            lambda x: fusedopt.fuse(x, state_dtype="int8"),
+            "bfloat16",
+        ),
+        "from 24 bits": (
+            lambda: fusedopt.Adam(master_weights=True, state_dtype="int8"),
+            lambda x: fusedopt.fuse(x, state_dtype=None),
+            "bfloat16",
+        ),
     }
     for name, pair in conversions.items():
         peaks[name] = tensorflow_peaks(lambda pair=pair: conversion(*pair), 1)[0] / LAYER
@@ -68,6 +79,10 @@ def test_a_step_holds_the_weights_their_state_and_few_gradients(peaks, case, kep
     assert 1 <= peaks[case] - kept * DEPTH < gradients + 0.5
 
 
+def test_a_master_weight_with_8_bit_state_takes_under_half_of_float32s_step(peaks):
+    assert (3 + 17 / 8) / 4 * DEPTH < peaks["xla, 24 bits"] < peaks["xla"] / 2
+
+
 def test_a_global_norm_holds_every_gradient(peaks):
     assert peaks["xla, one call"] >= 4 * DEPTH
 
@@ -75,6 +90,11 @@ def test_a_global_norm_holds_every_gradient(peaks):
 @pytest.mark.parametrize("case", ["to int8", "from int8"])
 def test_a_conversion_holds_only_the_weight_the_old_state_and_the_new(peaks, case):
     assert peaks[case] == pytest.approx(1 + 2 + 17 / 32, abs=0.01)
+
+
+@pytest.mark.parametrize("case", ["to 24 bits", "from 24 bits"])
+def test_a_master_weights_conversion_holds_only_the_weight_and_both_states(peaks, case):
+    assert peaks[case] == pytest.approx((2 + (2 + 8) + (1 + 17 / 8)) / 4, abs=0.01)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ def test_8_and_16_bit_runs_end_near_float32_where_stock_keras_does_not_learn(tmp
     )
     stock, full, *narrow, stuck = (float(row.split()[-1]) for row in printed.splitlines()[1:])
     assert all(abs(loss / full - 1) < 0.01 for loss in [stock, *narrow])
-    assert (len(narrow), full < 3, stuck > 4) == (3, True, True)
+    assert (len(narrow), full < 3, stuck > 4) == (4, True, True)
     assert plot.read_bytes().startswith(b"\x89PNG")
 
 

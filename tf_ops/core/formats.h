@@ -24,6 +24,7 @@ constexpr bool IsFloat(DType dtype) { return static_cast<unsigned>(dtype) < kFlo
 
 enum class Float16 : uint16_t {};
 enum class Bfloat16 : uint16_t {};
+enum class TopByte : uint8_t {};  // A float32's, as a Bfloat16 is its top two.
 
 // The type in which values stored as `T` are computed.
 template <typename T>
@@ -38,12 +39,12 @@ constexpr DType RealDType(DType dtype) {
 struct Format {
   DType weight;
   DType slot;
-  bool has_master = false;  // Whether bfloat16 weights come with remainders.
+  int remainder_bytes = 0;  // Of each bfloat16 weight's, if it has one: see codecs/codecs.h.
 
   // See codecs/blocks.h.
   FUSEDOPT_INLINE bool HasBlocks() const { return slot == DType::kInt8; }
   FUSEDOPT_INLINE Format Decoded() const {
-    return {weight, HasBlocks() ? DType::kFloat32 : slot, has_master};
+    return {weight, HasBlocks() ? DType::kFloat32 : slot, remainder_bytes};
   }
 };
 

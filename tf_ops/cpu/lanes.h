@@ -46,6 +46,8 @@ FUSEDOPT_INLINE LanesOf<T> Load(const T* from, int count) {
     return FromFloat16(stored);
   } else if constexpr (std::is_same_v<T, Bfloat16>) {
     return (Floats)(Extend(stored) << 16);
+  } else if constexpr (std::is_same_v<T, TopByte>) {
+    return (Floats)(LoadBytes(reinterpret_cast<const uint8_t*>(&stored)) << 24);
   } else {
     return stored;
   }
@@ -121,10 +123,22 @@ struct Cursor {
     x.ForEach([&](int k) { Store(x.of[k], stream + index + k * count, count); });
   }
 
+  template <typename Lanes, typename Change>
+  FUSEDOPT_INLINE Lanes MapBits(const Lanes& x, Change change) const {
+    return x.Of([&](int k) { return (Floats)change((Words)x.of[k], Counting(k * kWidth<float>)); });
+  }
+
   template <typename Lanes, typename T, typename Narrow>
   FUSEDOPT_INLINE void WriteBits(const Lanes& x, T* stream, Narrow narrow) const {
     const auto bits = [&](int k) { return narrow((Words)x.of[k], Counting(k * kWidth<T>)); };
-    if constexpr (kVectors == 2) {
+    if constexpr (sizeof(T) == 1) {
+      constexpr int kLanes = (kVectors * kWidth<T> + 15) / 16 * 16;
+      Words lanes[kLanes / kWidth<T>] = {};
+      x.ForEach([&](int k) { lanes[k] = bits(k); });
+      uint8_t bytes[kLanes];
+      for (int i = 0; i < kLanes; i += 16) StoreSixteenBytes(lanes + i / kWidth<T>, bytes + i);
+      __builtin_memcpy(stream + index, bytes, Size());
+    } else if constexpr (kVectors == 2) {
       const Words both = PackBoth(bits(0), bits(1));
       __builtin_memcpy(stream + index, &both, sizeof(both));
     } else {

@@ -29,6 +29,8 @@ __device__ RealOf<T> Widen(T x) {
     return __half2float(__ushort_as_half(static_cast<uint16_t>(x)));
   } else if constexpr (std::is_same_v<T, Bfloat16>) {
     return __uint_as_float(static_cast<uint32_t>(x) << 16);
+  } else if constexpr (std::is_same_v<T, TopByte>) {
+    return __uint_as_float(static_cast<uint32_t>(x) << 24);
   } else {
     return x;
   }
@@ -58,7 +60,8 @@ __device__ inline void StoreWhole(uint4* to, uint4 x) {
 // Elements [index, index + kCount) of a stream: one from any address, or whole aligned accesses.
 template <typename T, int kCount>
 struct Pack {
-  using Access = std::conditional_t<kCount == 1, T, uint4>;
+  using Several = std::conditional_t<kCount * sizeof(T) < kAccessBytes, uint64_t, uint4>;
+  using Access = std::conditional_t<kCount == 1, T, Several>;
   static constexpr int kAccesses = kCount * sizeof(T) / sizeof(Access);
 
   T elements[kCount];
@@ -74,7 +77,7 @@ struct Pack {
     auto* to = reinterpret_cast<Access*>(static_cast<T*>(stream) + index);
     Access accesses[kAccesses];
     memcpy(accesses, elements, sizeof(elements));
-    if constexpr (kCount == 1) {
+    if constexpr (sizeof(Access) < kAccessBytes) {
       *to = accesses[0];
     } else {
       for (int i = 0; i < kAccesses; ++i) StoreWhole(to + i, accesses[i]);
@@ -108,6 +111,11 @@ struct Cursor {
   template <typename Lanes, typename T>
   __device__ void Write(const Lanes& x, T* stream) const {
     Fill(stream, [&](int i) { return Round<T>(x.of[i]); });
+  }
+
+  template <typename Lanes, typename Change>
+  __device__ Lanes MapBits(const Lanes& x, Change change) const {
+    return x.Of([&](uint32_t i) { return __uint_as_float(change(__float_as_uint(x.of[i]), i)); });
   }
 
   template <typename Lanes, typename T, typename Narrow>

@@ -40,7 +40,8 @@ Each number has shape `[]`, or `[N]` for one value per variable. An optional inp
 is empty when it is not wanted. Bad input changes no variable.
 )" + kTensors + R"(
 average: Optional. The handles of the weights' moving averages.
-remainder: Optional. The handles of int16 variables that extend bfloat16 weights to float32.
+remainder: Optional. The handles of int16 variables that extend bfloat16 weights to float32, or of
+  int8 ones that extend them to 24 bits. Those need float32 or int8 slots.
 lr: The learning rate.
 grad_scale: Optional. It divides the gradients.
 clip_factor: Optional. It multiplies the unscaled gradients.

@@ -21,7 +21,9 @@ Span<Buffer>& InputCalled(const std::string& name, Step& step) {
 
 bool IsWorthTrying(int rule, int format, int variant) {
   const bool has_own_loops = Rules()[rule]->Is(kWidelyUsed) && !kFormats[format].HasBlocks();
-  return has_own_loops || format < 2 || (rule + format + variant) % kVariants == 0;
+  const bool is_24_bit =
+      variant == 1 && kFormats[format].weight == DType::kBfloat16 && kFormats[format].HasBlocks();
+  return has_own_loops || is_24_bit || format < 2 || (rule + format + variant) % kVariants == 0;
 }
 
 RandomStep::RandomStep(int rule, Format format, int variant, const std::vector<int64_t>& sizes)
@@ -73,12 +75,11 @@ RandomStep::RandomStep(int rule, Format format, int variant, const std::vector<i
       step.accumulator = tensors_.List(RealDType(format.weight), sizes);
       step.hyperparameters[kAccumulated] = tensors_.Scalar(3);
     }
-    if (variant == 2 && format.weight == DType::kBfloat16) {
-      const Span<Buffer> bits = tensors_.List(format.weight, sizes);
-      std::vector<Buffer> remainders(bits.begin(), bits.end());
-      for (Buffer& buffer : remainders) buffer.dtype = DType::kInt16;
-      step.remainder = tensors_.Keep(remainders);
-      step.format.has_master = true;
+    const bool is_short = variant == 1 && format.slot != DType::kBfloat16;
+    if (format.weight == DType::kBfloat16 && (variant == 2 || is_short)) {
+      const DType dtype = is_short ? DType::kInt8 : DType::kInt16;
+      step.remainder = tensors_.List(dtype, sizes);
+      step.format.remainder_bytes = BytesOf(dtype);
     }
   }
   // A factored rule takes vectors in one variant, and stacks of matrices in the others.
@@ -125,7 +126,10 @@ void RandomStep::MakeSparse(int64_t width, bool lazy) {
     if (dense) indices.back().shape = {};
   }
   step.grad = tensors_.List(step.format.weight, sizes);
-  for (int k = 0; k <= Step::kGradList; ++k) step.List(k) = tensors_.AsRows(step.List(k), width);
+  for (int k = 0; k <= Step::kGradList; ++k) {
+    const bool is_flat = step.format.HasBlocks() && k > 0 && k < Step::kAverageList;
+    if (!is_flat) step.List(k) = tensors_.AsRows(step.List(k), width);
+  }
   MakeFactors();
   step.indices = tensors_.Keep(indices);
   step.options[kLazy] = lazy && !step.descriptor().Is(kNeedsNorms);

@@ -19,8 +19,8 @@ int RuleCalled(const std::string& name);
 // The step's input of that name.
 Span<Buffer>& InputCalled(const std::string& name, Step& step);
 
-// Every case of a rule that has loops of its own for most formats. Of the others, a third of those
-// that share a loop. `format` is a position in kFormats.
+// Every case of a rule that has loops of its own for most formats. Of the others, one for each
+// loop and a third of those that share one. `format` is a position in kFormats.
 bool IsWorthTrying(int rule, int format, int variant);
 
 // Scalar inputs have one value for each tensor.

@@ -36,8 +36,8 @@ __attribute__((no_sanitize("thread"))) uint64_t Digest(std::initializer_list<Spa
 }
 
 Span<Buffer> RandomTensors::List(DType dtype, const std::vector<int64_t>& sizes, bool is_signed) {
-  const Layout layout = kLayouts[static_cast<int>(dtype)];
   const int bytes = BytesOf(dtype);
+  const Layout layout = kLayouts[IsFloat(dtype) ? static_cast<int>(dtype) : 0];
   std::vector<Buffer>& list = lists_.emplace_back();
   for (const int64_t size : sizes) {
     uint8_t* data =
@@ -50,7 +50,7 @@ Span<Buffer> RandomTensors::List(DType dtype, const std::vector<int64_t>& sizes,
       const uint64_t mantissa = zero ? 0 : r & ((1ull << layout.mantissa_bits) - 1);
       const uint64_t sign = is_signed && (r >> 55 & 1);
       const uint64_t bits = sign << (8 * bytes - 1) | exponent << layout.mantissa_bits | mantissa;
-      std::memcpy(data + i * bytes, &bits, bytes);
+      std::memcpy(data + i * bytes, IsFloat(dtype) ? &bits : &r, bytes);
     }
     list.push_back({data, dtype, {}, size});
   }
@@ -81,7 +81,6 @@ Buffer RandomTensors::Integers(std::vector<int64_t> values) {
 Span<Buffer> RandomTensors::AsRows(Span<Buffer> list, int64_t width) {
   std::vector<Buffer> rows(list.begin(), list.end());
   for (Buffer& buffer : rows) {
-    if (buffer.dtype == DType::kInt8) continue;
     buffer.shape = SpanOf(integers_.emplace_back(std::vector{buffer.size / width, width}));
   }
   return Keep(rows);

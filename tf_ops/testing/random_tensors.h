@@ -27,7 +27,7 @@ class RandomTensors {
   // A vector.
   Buffer Integers(std::vector<int64_t> values);
 
-  // The same tensors as matrices, of so many columns. 8-bit slots stay flat.
+  // The same tensors as matrices, of so many columns.
   Span<Buffer> AsRows(Span<Buffer> list, int64_t width);
 
   Span<int64_t> Shape(std::vector<int64_t> sizes) {

@@ -15,7 +15,6 @@ from fusedopt._warnings import warn
 from fusedopt.adapters import stock
 from fusedopt.ops import checks
 from fusedopt.ops.checks import Variable
-from fusedopt.ops.rules import RULES
 from fusedopt.optimizers import settings
 from fusedopt.optimizers.base import RuleOptimizer
 from fusedopt.optimizers.selections import Selection
@@ -188,7 +187,7 @@ def copy_state(old: Any, new: Any) -> None:
         id(slot): kind
         for one in (old, new)
         if isinstance(one, RuleOptimizer)
-        for name, kind in RULES[one.RULE].kinds.items()
+        for name, kind in recoding.kinds_of(one.RULE).items()
         for slot in one._fused.kept.get(name, {}).values()
     }
     for source, target in pairs:

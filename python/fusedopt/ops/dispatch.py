@@ -1,4 +1,4 @@
-"""Issues a step's ops, each for variables of one device and one pair of dtypes."""
+"""Issues a step's ops, each for variables of one device and one choice of dtypes."""
 
 import collections
 import dataclasses
@@ -66,9 +66,10 @@ def run(
         if operand.grad is not None:
             slot = next((x for name, x in operand.state.items() if name != "remainder"), None)
             slot_dtype = checks.real_dtype(operand.grad.dtype) if slot is None else slot.dtype
+            dtypes = operand.grad.dtype, getattr(operand.state.get("remainder"), "dtype", None)
             # Under a strategy, `handle` is the current replica's.
             device = operand.weight.handle.device
-            groups[device, operand.grad.dtype, slot_dtype, tuple(operand.state), lazy[i]].append(i)
+            groups[device, dtypes, slot_dtype, tuple(operand.state), lazy[i]].append(i)
     if not groups:
         return tf.constant(False)
 
@@ -139,7 +140,7 @@ def are_lazy(
 
 
 def _has_own_rows(operand: Operand) -> bool:
-    in_blocks = any(x.dtype == tf.int8 for x in operand.state.values())
+    in_blocks = any(x.dtype == tf.int8 for name, x in operand.state.items() if name != "remainder")
     return not in_blocks or blocks.has_whole_rows(checks.shape_of(operand.weight))
 
 

@@ -32,7 +32,7 @@ class SharedArguments:
         ids: A whole number for each tensor, on which its random bits depend. By default, its
             position in the list.
         remainders: For each variable None or, for a bfloat16 one, an int16 variable, at first zero.
-            The two then hold a float32 weight between them.
+            The two then hold a float32 weight between them. With int8, they hold it to 24 bits.
     """
 
     grad_scale: PerTensor | None = None
@@ -185,7 +185,7 @@ def _operands(
                 checks.check_dtype(*held, *typed_like, dtypes)
                 state[kinds[other]], dtypes, typed_like = items[i], [items[i].dtype], held
         if remainders[i] is not None:
-            state["remainder"] = _remainder(f"remainders[{i}]", remainders[i], *like)
+            state["remainder"] = _remainder(f"remainders[{i}]", remainders[i], *like, state)
         operands.append(dispatch.Operand(weight, grad, state))
     return operands
 
@@ -201,10 +201,14 @@ def _check_slot_shape(
         )
 
 
-def _remainder(name: str, value: Any, weight_name: str, weight: tf.Variable) -> tf.Variable:
+def _remainder(
+    name: str, value: Any, weight_name: str, weight: tf.Variable, state: dict[str, tf.Variable]
+) -> tf.Variable:
     if weight.dtype != tf.bfloat16:
         raise TypeError(f"`{name}` must be None, as `{weight_name}` is not bfloat16.")
     remainder = checks.unwrap(name, value)
     checks.check_shape(name, remainder, weight_name, weight)
-    checks.check_dtype(name, remainder, weight_name, weight, [tf.int16])
+    checks.check_dtype(name, remainder, weight_name, weight, [tf.int16, tf.int8])
+    if remainder.dtype == tf.int8 and any(x.dtype == tf.bfloat16 for x in state.values()):
+        raise TypeError(f"`{name}` must be int16 beside bfloat16 slots. Received: int8")
     return remainder

@@ -21,7 +21,7 @@ def foreach_zero(variables: checks.Variables) -> tf.Operation | None:
     [0. 0.] 0
 
     Args:
-        variables: Of the four floating-point dtypes, int16, int32 or int64, in any mix.
+        variables: Of the four floating-point dtypes, int8, int16, int32 or int64, in any mix.
 
     Returns:
         None, or in a TensorFlow 1 graph the operation to run.

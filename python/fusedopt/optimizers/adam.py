@@ -37,6 +37,7 @@ class Adam(Keras3Optimizer, keras.optimizers.Adam):
         statistics: Whether to keep the gradients' norms, and more, in `last_step`.
         state_dtype: `"bfloat16"` halves the moments' memory, and `"int8"` takes about a quarter.
         master_weights: Whether bfloat16 variables keep 16 more bits, and so train as float32.
+            With 8-bit state they keep 8 more.
         seed: For the stochastic rounding of 8-bit and 16-bit values. A whole number in [0, 2**32).
 
     Reference:

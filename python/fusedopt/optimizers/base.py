@@ -136,11 +136,10 @@ class RuleOptimizer(Watching, Settings, Resuming):
             self._fused.is_in_stock_build = False
             vars(self).update(changing)
         self._make_record()
-        for variable in variables:
-            weight = checks.unwrap("var_list", variable)
-            direct = getattr(variable, "overwrite_with_gradient", False)
-            if self._fused.precision.has_master(weight) and not direct:
-                self._keep("remainder", variable, self._add_like(variable, "remainder", "int16"))
+        for variable, weight in zip(variables, weights, strict=True):
+            dtype = self._fused.precision.remainder_dtype(RULES[self.RULE], weight, self.lazy)
+            if dtype and not getattr(variable, "overwrite_with_gradient", False):
+                self._keep("remainder", variable, self._add_like(variable, "remainder", dtype))
 
     def _layout_of(self, kind: str, variable: Variable) -> tuple[list[int], str]:
         """Returns the shape and the dtype of one of a variable's slots."""

@@ -10,7 +10,6 @@ from fusedopt._interrupts import uninterrupted
 from fusedopt._warnings import warn
 from fusedopt.ops import blocks
 from fusedopt.ops.checks import Variable, held
-from fusedopt.ops.rules import RULES
 from fusedopt.optimizers import hyperparameters, layouts, saved_state
 from fusedopt.optimizers.saved_state import Contents, Saved, Waiting
 from fusedopt.optimizers.state import HasState, held_by
@@ -99,8 +98,9 @@ class Resuming(HasState):
         if is_whole and not saved_state.misfit(variables, saved.values):  # A subclass's own.
             rest = range(len(waiting.replaced), len(variables))
             values |= {i: saved.values[i] for i in rest if not own.roles[i]}
+        kinds = recoding.kinds_of(self.RULE)
         for i, value in values.items():
-            kind = RULES[self.RULE].kinds.get(own.roles[i][0]) if own.roles[i] else None
+            kind = kinds.get(own.roles[i][0]) if own.roles[i] else None
             recoding.assign(variables[i], np.asarray(value), kind)
         if not is_final:
             return
@@ -202,9 +202,9 @@ class Resuming(HasState):
 
     def _fresh(self, variable: Variable, role: Any) -> Any:
         start = self._start_of(role[0]) if role else 0
-        if held(variable).dtype == tf.int8:
-            return blocks.filled(variable.shape, start)
-        return np.broadcast_to(start, variable.shape)
+        if held(variable).dtype != tf.int8:
+            return np.broadcast_to(start, variable.shape)
+        return blocks.filled(variable.shape, start) if start else np.zeros(variable.shape, np.int8)
 
     def _assign(self, values: Sequence[Any]) -> None:
         for variable, value in zip(self.variables, values, strict=False):

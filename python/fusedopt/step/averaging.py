@@ -35,7 +35,6 @@ def overwrite(
         if x.remainder is None:
             assign(x.weight, tf.cast(x.average, x.weight.dtype))
         else:
-            for target, part in zip(
-                (x.weight, x.remainder), precision.split(x.average), strict=True
-            ):
-                assign(target, part)
+            visible, remainder = precision.split(x.average, x.remainder.dtype)
+            assign(x.weight, visible)
+            assign(x.remainder, remainder)

@@ -60,16 +60,20 @@ class Precision:
             narrows &= not by_rows or blocks.has_whole_rows(shape)
         return str(self.state_dtype if narrows else checks.real_dtype(weight.dtype).name)
 
-    def has_master(self, weight: tf.Variable) -> bool:
-        return self.master_weights and bool(weight.dtype == tf.bfloat16)
+    def remainder_dtype(self, rule: Rule, weight: tf.Variable, lazy: bool) -> str | None:
+        """It is None without a master weight. Beside 8-bit slots, a remainder has 8 bits too."""
+        if not (self.master_weights and weight.dtype == tf.bfloat16):
+            return None
+        return "int8" if self.slot_dtype(rule, weight, lazy) == "int8" else "int16"
 
 
-def split(master: Any) -> tuple[tf.Tensor, tf.Tensor]:
+def split(master: Any, dtype: tf.DType) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns float32 weights as bfloat16 ones and remainders (tf_ops/core/codecs/codecs.h)."""
-    bits = tf.bitcast(master, tf.int32)
+    dropped = 16 - 8 * dtype.size
+    bits = tf.bitcast(master, tf.int32) + (1 << dropped) // 2
     nearest = tf.bitcast((bits + 0x8000) & -0x10000, tf.float32)
     visible = tf.cast(tf.where(tf.math.is_nan(master), master, nearest), tf.bfloat16)
-    return visible, tf.cast(((bits & 0xFFFF) ^ 0x8000) - 0x8000, tf.int16)
+    return visible, tf.cast((((bits & 0xFFFF) ^ 0x8000) - 0x8000) // (1 << dropped), dtype)
 
 
 def narrowed(grads: list[Any], weights: list[tf.Variable], scale: Any) -> tuple[list[Any], Any]:

@@ -4,7 +4,8 @@
 //   Gather<Real>(at)          a Bundle of `at(i)` for each offset from index
 //   Read(from)                a Bundle of those elements, widened
 //   Write(x, to)              rounds to the nearest
-//   WriteBits(x, to, narrow)  keeps the low half of `narrow(x's bits, their offsets from index)`
+//   WriteBits(x, to, narrow)  keeps what fits of `narrow(x's bits, their offsets from index)`
+//   MapBits(x, change)        a Bundle whose bits are `change` of the same
 // `extra` is a second stream, for a codec that needs one.
 #ifndef FUSEDOPT_TF_OPS_CORE_CODECS_CODECS_H_
 #define FUSEDOPT_TF_OPS_CORE_CODECS_CODECS_H_
@@ -74,14 +75,41 @@ struct Master : Plain<Bfloat16> {
   template <typename At, typename Lanes, typename Rounding>
   FUSEDOPT_INLINE void Store(At at, const Lanes& x, Rounding, void* data, void* extra) const {
     at.WriteBits(x, static_cast<Bfloat16*>(extra), [](auto bits, auto) { return bits & 0xffffu; });
+    StoreVisible(at, x, data);
+  }
+  template <typename At, typename Lanes>
+  static FUSEDOPT_INLINE void StoreVisible(At at, const Lanes& x, void* data) {
     at.WriteBits(x, static_cast<Bfloat16*>(data), [](auto bits, auto) {
       return RoundWith<Bfloat16>(bits, decltype(bits){} + 0x8000u);
     });
   }
 };
 
-// Any codec that is computed in float32, chosen at each access. The rarer formats share it, which
-// keeps the build short.
+// The same for a weight that is first rounded to 24 bits. Its last byte, now zero, is left out.
+struct ShortMaster : Plain<Bfloat16> {
+  using Plain::Plain;
+
+  template <typename At>
+  FUSEDOPT_INLINE auto Load(At at, const void* data) const {
+    return Plain::Load(at, data);
+  }
+  template <typename At>
+  FUSEDOPT_INLINE auto Load(At at, const void* data, const void* extra) const {
+    const auto high = Plain::Load(at, data), low = at.Read(static_cast<const TopByte*>(extra));
+    return high.Of([&](int k) { return Master::Join(high.of[k], low.of[k]); });
+  }
+  template <typename At, typename Lanes, typename Rounding>
+  FUSEDOPT_INLINE void Store(At at, Lanes x, Rounding rounding, void* data, void* extra) const {
+    x = at.MapBits(
+        x, [&](auto bits, auto offset) { return RoundTo24Bits(bits, rounding.Nudge(at, offset)); });
+    at.WriteBits(x, static_cast<TopByte*>(extra),
+                 [](auto bits, auto) { return bits >> 8 & 0xffu; });
+    Master::StoreVisible(at, x, data);
+  }
+};
+
+// Any other codec that is computed in float32, chosen at each access. The rarer formats share it,
+// which keeps the build short. One more choice here would slow them all down.
 struct AnyCodec {
   using Element = float;
   static constexpr int kLeastBytes = 2;
@@ -111,16 +139,18 @@ template <bool kIsWidelyUsed, typename Use>
 auto WithCodecs(Format format, Use use) {
   constexpr DType kFloat32 = DType::kFloat32, kBfloat16 = DType::kBfloat16;
   format = format.Decoded();
-  const auto is = [&](DType weight, DType slot, bool has_master = false) {
-    return format.weight == weight && format.slot == slot && format.has_master == has_master;
+  const auto is = [&](DType weight, DType slot, int remainder_bytes = 0) {
+    return format.weight == weight && format.slot == slot &&
+           format.remainder_bytes == remainder_bytes;
   };
   if (format.weight == DType::kFloat64) return use(Plain<double>(), Plain<double>());
   if (is(kFloat32, kFloat32)) return use(Plain<float>(), Plain<float>());
+  if (is(kBfloat16, kFloat32, 1)) return use(ShortMaster(), Plain<float>());
   if constexpr (kIsWidelyUsed) {
     if (is(kFloat32, kBfloat16)) return use(Plain<float>(), Plain<Bfloat16>());
     if (is(kBfloat16, kFloat32)) return use(Plain<Bfloat16>(), Plain<float>());
     if (is(kBfloat16, kBfloat16)) return use(Plain<Bfloat16>(), Plain<Bfloat16>());
-    if (is(kBfloat16, kFloat32, true)) return use(Master(), Plain<float>());
+    if (is(kBfloat16, kFloat32, 2)) return use(Master(), Plain<float>());
   }
   return use(AnyCodec(), AnyCodec());
 }

@@ -1,5 +1,5 @@
-// From float32 to 16 bits. `Words` is a uint32_t, or on the CPU a vector of them, holding the bits
-// of floats.
+// From float32 to fewer bits. `Words` is a uint32_t, or on the CPU a vector of them, holding the
+// bits of floats.
 #ifndef FUSEDOPT_TF_OPS_CORE_CODECS_ROUNDING_H_
 #define FUSEDOPT_TF_OPS_CORE_CODECS_ROUNDING_H_
 
@@ -30,6 +30,12 @@ FUSEDOPT_INLINE Words RoundWith(Words bits, Words nudge) {
     const Words special = is_nan ? Words{} + 0x7e00u : Words{} + 0x7c00u;
     return (exponent < 143u ? finite : special) | (bits >> 16 & 0x8000u);
   }
+}
+
+// The same for a float32 whose last byte is zero.
+template <typename Words>
+FUSEDOPT_INLINE Words RoundTo24Bits(Words bits, Words nudge) {
+  return (bits + ((bits & 0x7fffffffu) > 0x7f800000u ? Words{} : nudge >> 8)) & ~0xffu;
 }
 
 // To the nearest, ties to even.
@@ -78,6 +84,10 @@ class Dither {
 
 // The two ways in which a codec may be asked to round. `at` is a cursor: see codecs.h.
 struct ToNearest {
+  template <typename At, typename Words>
+  FUSEDOPT_INLINE Words Nudge(At, Words) const {
+    return Words{} + 0x8000u;
+  }
   template <typename At, typename Lanes, typename T>
   FUSEDOPT_INLINE void Write(At at, const Lanes& x, T* to) const {
     at.Write(x, to);
@@ -88,12 +98,15 @@ struct Stochastically {
   const Dither& dither;
   int stream;
 
+  template <typename At, typename Words>
+  FUSEDOPT_INLINE Words Nudge(At at, Words offset) const {
+    return dither.Nudge(stream, at.index, offset);
+  }
   template <typename At, typename Lanes, typename T>
   FUSEDOPT_INLINE void Write(At at, const Lanes& x, T* to) const {
     if constexpr (sizeof(T) == 2) {
-      at.WriteBits(x, to, [&](auto bits, auto offset) {
-        return RoundWith<T>(bits, dither.Nudge(stream, at.index, offset));
-      });
+      at.WriteBits(x, to,
+                   [&](auto bits, auto offset) { return RoundWith<T>(bits, Nudge(at, offset)); });
     } else {
       at.Write(x, to);
     }

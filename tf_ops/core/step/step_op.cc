@@ -40,9 +40,9 @@ class RuleApplication : public Op {
     if (IsStateless()) return;
     variable_dtypes.resize(Step::kGradList,
                            {DType::kFloat32, DType::kFloat64, DType::kFloat16, DType::kBfloat16});
+    variable_dtypes[Step::kAverageList + 1] = {DType::kInt16, DType::kInt8};
     for (int k = 1; k < Step::kAverageList && !adapter; ++k)
       variable_dtypes[k].push_back(DType::kInt8);
-    variable_dtypes[Step::kAverageList + 1] = {DType::kInt16};
   }
 
   Fault Validate(const Call& call, Memory memory) const override {
@@ -78,7 +78,7 @@ class RuleApplication : public Op {
     }
     step.hyperparameters[kAfter] = {};  // It has done its work by being an input.
     step.format = {static_cast<DType>(call.options[0]), static_cast<DType>(call.options[1]),
-                   !step.remainder.empty()};
+                   step.remainder.empty() ? 0 : BytesOf(step.remainder[0].dtype)};
     std::copy(call.options.begin() + kDTypeOptions, call.options.end(), step.options);
     step.positions = call.integers;
     return step;

@@ -40,7 +40,7 @@ Fault CheckList(const Step& step, const char* name, const Span<Buffer>& list, DT
                   ".");
     }
     const Span<int64_t> shape = list[i].shape, wanted = step.var[i].shape;
-    if (dtype == DType::kInt8) {
+    if (dtype == DType::kInt8 && &list != &step.remainder) {
       const int64_t bytes = BlockCount(step.var[i].size) * (kBlockSize + 1);
       if (shape.size == 1 && list[i].size == bytes) continue;
       return Text(name, "[", at, "] has shape ", shape, ", but in 8 bits it needs shape [", bytes,
@@ -144,8 +144,10 @@ Fault CheckTensors(const Step& step) {
     return "seed needs step.";
   if (!step.remainder.empty()) {
     if (dtype != DType::kBfloat16) return "only bfloat16 variables take a remainder.";
-    if (Fault f = CheckList(step, "remainder", step.remainder, DType::kInt16, "a remainder's"))
-      return f;
+    const DType first = step.remainder[0].dtype == DType::kInt8 ? DType::kInt8 : DType::kInt16;
+    if (Fault f = CheckList(step, "remainder", step.remainder, first, "the list's")) return f;
+    if (first == DType::kInt8 && step.format.slot == DType::kBfloat16)
+      return "an int8 remainder needs a Tslot of float32 or int8.";
   }
   if (step.average.empty()) return {};
   if (step.options[kLazy]) return "a lazy step cannot move an average.";
