@@ -275,3 +275,15 @@ def test_each_replica_gets_the_converted_remainder():
         optimizer = fusedopt.fuse(optimizer, state_dtype=state_dtype)
         first, second = optimizer._fused.kept["remainder"][0].values
         np.testing.assert_array_equal([first, second], np.full([2, *SHAPES[0]], expected))
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("kind", [fusedopt.Adam, fusedopt.SGD])
+def test_lazy_changes_after_the_build_only_if_the_state_would_be_the_same(kind, lazy):
+    even, odd = (kind(lazy=lazy, **NARROW) for _ in "ab")
+    even.build(weights(SHAPES[:2], "bfloat16"))
+    odd.build(weights(SHAPES, "bfloat16"))
+    even.lazy = not lazy
+    with pytest.raises(ValueError, match=f"`lazy` cannot become {not lazy} .* whether `w2` has"):
+        odd.lazy = not lazy
+    assert (even.lazy, odd.lazy) == (not lazy, lazy)

@@ -47,7 +47,8 @@ grad_scale: Optional. It divides the gradients.
 clip_factor: Optional. It multiplies the unscaled gradients.
 clip_value: Optional. Each element of theirs is then kept within plus and minus this.
 ema_momentum: Optional. The averages' decay rate.
-seed: Optional. With it, 16-bit results are rounded stochastically. Give each variable its own.
+seed: Optional. With it, results of under 32 bits are rounded stochastically. Give each variable
+  its own.
 found_inf: Optional. If it is true, nothing changes.)";
 
 inline const std::string kAdam = kStep + R"(

@@ -27,7 +27,7 @@ class SharedArguments:
         clip_value: Each element of theirs is then kept within plus and minus this.
         averages: Moving averages of the new weights: float64 for float64, and otherwise float32.
         ema_momentum: Their decay rate, in [0, 1].
-        seed: With it, 8-bit and 16-bit results are rounded stochastically, and not to nearest. It
+        seed: With it, results of under 32 bits are rounded stochastically, and not to nearest. It
             needs `step`. A whole number in [0, 2**32).
         ids: A whole number for each tensor, on which its random bits depend. By default, its
             position in the list.

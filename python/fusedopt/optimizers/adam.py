@@ -38,7 +38,7 @@ class Adam(Keras3Optimizer, keras.optimizers.Adam):
         state_dtype: `"bfloat16"` halves the moments' memory, and `"int8"` takes about a quarter.
         master_weights: Whether bfloat16 variables keep 16 more bits, and so train as float32.
             With 8-bit state they keep 8 more.
-        seed: For the stochastic rounding of 8-bit and 16-bit values. A whole number in [0, 2**32).
+        seed: For the stochastic rounding of values of under 32 bits. A whole number in [0, 2**32).
 
     Reference:
         [Kingma and Ba, 2015](https://arxiv.org/abs/1412.6980)

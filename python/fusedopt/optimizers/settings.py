@@ -15,6 +15,7 @@ from fusedopt.optimizers import hyperparameters
 from fusedopt.optimizers.selections import Selections
 from fusedopt.optimizers.state import HasState
 from fusedopt.step.clipping import LIMITS
+from fusedopt.step.recoding import kinds_of
 
 # Given a setting's name and value, it returns what the optimizer keeps, or raises.
 Check: TypeAlias = Callable[[str, Any], Any]
@@ -166,6 +167,8 @@ class Settings(HasState):
         if name in self.SLOT_STARTS.values() and state.is_built:
             warn(f"`{name}` has no effect after the build. Give it to a new optimizer.")
             return False
+        if name == "lazy":
+            self._check_state_suits(lazy=value)
         others = [x for x in LIMITS if x != name and getattr(self, x) is not None]
         if name in LIMITS and value is not None and others:
             warn(f"`{name}` and `{others[0]}` are both set, and only one holds. Set one to None.")
@@ -173,6 +176,19 @@ class Settings(HasState):
         if name not in ("name", "jit_compile") and tf.executing_eagerly():
             warn_if_traced(state, name, isinstance(value, float) or tf.is_tensor(value))
         return True
+
+    def _check_state_suits(self, lazy: bool) -> None:
+        """An optimizer that is made from the config must have the same variables as this one."""
+        state, rule = self._fused, RULES[self.RULE]
+        for i in {i for kind in kinds_of(self.RULE) for i in state.kept.get(kind, ())}:
+            dtypes = {
+                state.precision.slot_dtype(rule, state.unwrapped[i], x) for x in (False, True)
+            }
+            if len(dtypes) > 1:
+                raise ValueError(
+                    f"`lazy` cannot become {lazy} after the build, as it decides whether "
+                    f"`{checks.path_of(state.weights[i])}` has 8-bit state. Give it to a new optimizer."
+                )
 
     def get_config(self) -> dict[str, Any]:
         config: dict[str, Any] = super().get_config()  # type: ignore[misc]
