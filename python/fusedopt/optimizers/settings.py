@@ -187,7 +187,8 @@ class Settings(HasState):
             if len(dtypes) > 1:
                 raise ValueError(
                     f"`lazy` cannot become {lazy} after the build, as it decides whether "
-                    f"`{checks.path_of(state.weights[i])}` has 8-bit state. Give it to a new optimizer."
+                    f"`{checks.path_of(state.weights[i])}` has 8-bit state. Give it to a new "
+                    "optimizer."
                 )
 
     def get_config(self) -> dict[str, Any]:
