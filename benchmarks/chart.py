@@ -19,7 +19,7 @@ _BARS = {
     TORCH: ("PyTorch, eager and fused", "#7fa6c9"),
     OURS: ("fusedopt", "#d9590c"),
     EIGHT_BIT: ("fusedopt, 8-bit state", "#f3a56e"),
-    NO_UPDATE: ("no update (the limit)", "#d5d9de"),
+    NO_UPDATE: ("no update", "#d5d9de"),
 }
 # By mode, and then by contender.
 Amounts = dict[str, dict[str, float]]

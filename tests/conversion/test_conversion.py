@@ -8,7 +8,7 @@ import stock
 import tensorflow as tf
 from fusedopt import fuse, unfuse
 from rules import each_stock_rule
-from support import arrays, assert_close, snapshot
+from support import arrays, assert_close, needs_multi, snapshot
 
 SHAPES = [(5,), (4, 3), (3,)]
 X, Y = arrays(0, shapes=[(8, 4), (8, 2)])
@@ -111,9 +111,7 @@ def test_a_loss_scale_comes_along():
     assert snapshot(theirs.variables) == snapshot(ours.variables) == snapshot(back.variables)
 
 
-@pytest.mark.skipif(
-    not hasattr(keras.optimizers, "MultiOptimizer"), reason="It came in Keras 3.15."
-)
+@needs_multi
 @pytest.mark.parametrize(("by_function", "first"), [(False, 0), (False, 2), (True, 2)])
 def test_a_multi_optimizer_is_converted_with_what_it_holds(by_function, first):
     def new():
@@ -128,9 +126,7 @@ def test_a_multi_optimizer_is_converted_with_what_it_holds(by_function, first):
     assert_close(w + back.variables, stayed + train(new(), stayed, range(5)).variables, 1e-5)
 
 
-@pytest.mark.skipif(
-    not hasattr(keras.optimizers, "MultiOptimizer"), reason="It came in Keras 3.15."
-)
+@needs_multi
 def test_a_map_that_makes_its_optimizers_is_asked_once(tmp_path):
     def choose(variable):
         return (

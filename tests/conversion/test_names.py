@@ -8,12 +8,9 @@ import numpy as np
 import pytest
 from kits import Kit, X, each_keras, fit
 from rules import TABLE
-from support import run_python
+from support import needs_multi, run_python
 
 STOCK = Kit(keras, None)
-needs_multi = pytest.mark.skipif(
-    not hasattr(keras.optimizers, "MultiOptimizer"), reason="It came in Keras 3.15."
-)
 
 
 class Own(keras.optimizers.SGD):

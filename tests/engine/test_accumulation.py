@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 from rules import each_rule
 from support import arrays, assert_close, refused_or_skipped, snapshot
+from tensorflow.python import pywrap_tfe
 
 library = tf.load_op_library(fusedopt.library_path())
 pytestmark = pytest.mark.usefixtures("device")
@@ -160,3 +161,13 @@ def test_a_table_that_the_last_call_lacks_is_updated_by_its_rows(make, wrap):
             [tf.IndexedSlices(table.values / 2, table.indices), *(x / 2 for x in dense)], twin
         )
     assert_close(w, twin, 1e-6)
+
+
+def test_clearing_a_tables_rows_leaves_the_programs_own_zeros_positive():
+    table = keras.Variable(np.ones([4, 2], "float32"))
+    grad = tf.IndexedSlices(tf.ones([1, 2]), tf.constant([1]), tf.constant([4, 2]))
+    optimizer = fusedopt.Adam(lazy=True, gradient_accumulation_steps=2)
+    optimizer.apply([grad], [table])
+    pywrap_tfe.TFE_ClearScalarCache()
+    optimizer.apply([grad], [table])
+    assert 1 / tf.convert_to_tensor(0.0, tf.float32) == np.inf

@@ -200,14 +200,15 @@ def test_a_plain_compile_is_safe_when_only_the_second_replica_overflows(kit):
         with mirrored().scope():
             layer = kit.keras.layers.Dense(1, use_bias=False, kernel_initializer="ones")
             model = kit.keras.Sequential([kit.keras.Input((1,)), layer])
-            model.compile(kit.cls(0.1), "mse")
+            # Only SGD's step grows with the gradient, which is 1e4.
+            model.compile(kit.cls(1e-6 if kit.cls.RULE == "sgd" else 0.1), "mse")
     finally:
         kit.keras.mixed_precision.set_global_policy("float32")
     data = np.array([[0.1], [100]]), np.zeros([2, 1])
     model.fit(*data, batch_size=2, shuffle=False, verbose=0)
     assert model.get_weights() == [1]
     # The scale comes down, so the run does not stand still either.
-    model.fit(*data, batch_size=2, epochs=20, shuffle=False, verbose=0)
+    model.fit(*(np.tile(x, [20, 1]) for x in data), batch_size=2, shuffle=False, verbose=0)
     assert 0 < model.get_weights()[0] < 1
 
 

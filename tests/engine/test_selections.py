@@ -11,6 +11,7 @@ import pytest
 import tensorflow as tf
 from fusedopt.engine.selections import Selection
 from fusedopt.keras.private import names_for_exclusions
+from kits import each_keras, fit
 from rules import each_class
 from support import arrays, assert_close, snapshot
 
@@ -385,3 +386,18 @@ def test_a_variable_factor_unfreezes_a_layer_in_a_traced_step(variable, wrap, tm
     path = tf.train.Checkpoint(optimizer=optimizer).write(tmp_path / "state")
     tf.train.Checkpoint(optimizer=clone).read(path).assert_consumed()
     assert clone.learning_rate_factors[0].numpy() == 2
+
+
+@each_keras("LARS")
+def test_a_loss_scaling_wrapper_passes_selections_on(kit):
+    def trained(through_wrapper):
+        inner = kit.cls(0.5, weight_decay=0.5)
+        package = kit.keras.mixed_precision if kit.is_legacy else kit.keras.optimizers
+        model = kit.two_layers(package.LossScaleOptimizer(inner, initial_scale=1.0))
+        optimizer = model.optimizer if through_wrapper else inner
+        optimizer.exclude_from_weight_decay(var_names=["bias"])
+        optimizer.exclude_from_layer_adaptation(var_list=model.layers[:1])
+        optimizer.scale_learning_rate(0.25, var_list=model.layers[:1])
+        return fit(model).get_weights()
+
+    np.testing.assert_equal(trained(True), trained(False))

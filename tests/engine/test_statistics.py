@@ -10,7 +10,7 @@ import pytest
 import stock
 import tensorflow as tf
 from rules import each_rule
-from support import arrays, assert_close, snapshot
+from support import arrays, assert_close, needs_multi, snapshot
 
 pytestmark = pytest.mark.usefixtures("device")
 NORMS = [5, 0, 12]
@@ -181,9 +181,7 @@ def test_monitor_reaches_every_log_and_names_the_variable(compiling, tmp_path, c
     assert "grad_norm" not in fit(model, [4.0, 4.0]).history
 
 
-@pytest.mark.skipif(
-    not hasattr(keras.optimizers, "MultiOptimizer"), reason="It came in Keras 3.15."
-)
+@needs_multi
 def test_monitor_joins_the_optimizers_inside_wrappers():
     mapping = keras.optimizers.OptimizerMap(fusedopt.SGD(), {"b/.*": fusedopt.Adagrad()})
     model = two_branches(fusedopt.LossScaleOptimizer(keras.optimizers.MultiOptimizer(mapping)))
@@ -192,9 +190,7 @@ def test_monitor_joins_the_optimizers_inside_wrappers():
     assert (history["grad_norm"], history["skipped_steps"]) == ([5], [1])
 
 
-@pytest.mark.skipif(
-    not hasattr(keras.optimizers, "MultiOptimizer"), reason="It came in Keras 3.15."
-)
+@needs_multi
 @pytest.mark.parametrize("is_function", [False, True])
 def test_monitor_watches_ours_beside_a_stock_optimizer(is_function):
     ours, theirs = fusedopt.SGD(), keras.optimizers.SGD()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from rules import each_lazy_rule
-from support import arrays, assert_close, snapshot
+from support import arrays, assert_close, needs_multi, snapshot
 
 pytestmark = pytest.mark.usefixtures("device")
 ROWS = 9000  # More than two of the chunks in which accumulated rows are taken.
@@ -148,9 +148,7 @@ def test_a_16_bit_table_takes_rowwise_steps_too_small_for_it_on_average(dtype):
     assert abs(moved[:8].mean() - 1e-4) < 1e-5 and not moved[8].any()
 
 
-@pytest.mark.skipif(
-    not hasattr(keras.optimizers, "MultiOptimizer"), reason="It came in Keras 3.15."
-)
+@needs_multi
 @pytest.mark.parametrize(
     ("way", "jit_compile"),
     [("model.keras", True), ("model.weights.h5", False), ("checkpoint", False)],

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import warnings
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -25,6 +26,9 @@ ROUNDING = {"float64": 1e-14, "float32": 2e-6, "float16": 2**-11 + 2e-6, "bfloat
 STEPS = 300
 # After STEPS steps that each move a weight by about 1e-2.
 TOLERANCE = {"float32": 1e-5, "float64": 1e-12}
+needs_multi = pytest.mark.skipif(
+    not hasattr(keras.optimizers, "MultiOptimizer"), reason="It came in Keras 3.15."
+)
 
 
 @dataclasses.dataclass

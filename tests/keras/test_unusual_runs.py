@@ -12,7 +12,7 @@ import tf_keras
 from fusedopt import _library, ops
 from fusedopt.ops.checks import tf_variable
 from kits import X, Y, each_adam, each_kit, fit, step
-from support import arrays, assert_close, mirrored, snapshot, variables, zeros_like
+from support import arrays, assert_close, mirrored, needs_multi, snapshot, variables, zeros_like
 
 pytestmark = pytest.mark.extended
 
@@ -283,9 +283,7 @@ def test_a_step_that_trains_its_own_rate_uses_the_old_one_throughout(wrap):
     assert (rate.numpy(), other.numpy()) == (0.25, 0.5)
 
 
-@pytest.mark.skipif(
-    not hasattr(keras.optimizers, "MultiOptimizer"), reason="It came in Keras 3.15."
-)
+@needs_multi
 def test_a_subclass_of_multi_optimizer_resumes(tmp_path):
     class Mine(keras.optimizers.MultiOptimizer):
         pass

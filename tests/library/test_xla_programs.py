@@ -10,7 +10,7 @@ import stock
 import tensorflow as tf
 from fusedopt import _library
 from rules import each_class
-from support import arrays, run_python, snapshot, variables
+from support import arrays, needs_multi, run_python, snapshot, variables
 
 pytestmark = pytest.mark.extended
 
@@ -73,9 +73,7 @@ def two_optimizers():
         pytest.param(
             two_optimizers,
             6,
-            marks=pytest.mark.skipif(
-                not hasattr(keras.optimizers, "MultiOptimizer"), reason="It came in Keras 3.15."
-            ),
+            marks=needs_multi,
         ),
         (fusedopt.Adam, 40),
         (lambda: fusedopt.Adam(statistics=True), 40),

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from kits import Kit, X, Y, each_keras, fit, step
-from support import arrays, mirrored
+from support import arrays, mirrored, needs_multi
 from switching import both_ways, called_trace, has_our_op, ones_step
 
 ARGUMENTS = {
@@ -28,9 +28,6 @@ SHAPES = [(6, 4), (4,), (2, 3, 4)]
 WRAPS = {False: lambda function: function, True: tf.function}
 each_library = each_keras("Adam")
 STOCK = Kit(keras, None)
-needs_multi = pytest.mark.skipif(
-    not hasattr(keras.optimizers, "MultiOptimizer"), reason="It came in Keras 3.15."
-)
 
 
 def trained(kit, optimizer, wrap=lambda x: x, steps=4, dtype="float32"):

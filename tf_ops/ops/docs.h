@@ -23,9 +23,10 @@ Tslot: The slots' dtype. Give it for float64 variables, and for slots of 8 or 16
 applied: Whether the step was taken.)" +
                                     kCheckOnly + kPositions;
 
-inline const std::string kApply = R"(Applies one step of any rule to a list of variables, in place.
+inline const std::string kApply = R"(Applies one step of a rule to a list of variables, in place.
 
 `fusedopt.ops.RULES` has each rule's slots, hyperparameters and options. Bad input changes no variable.
+A rule that `gives_direction` needs `Fusedopt>Direction` instead.
 The variables have one dtype. A rule's own hyperparameters have no defaults, so give even a 0.
 
 An accumulator goes with the scalar "accumulated". If that is 0, the op only adds the gradient to it.

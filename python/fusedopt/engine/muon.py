@@ -72,9 +72,9 @@ def apply(
     """
     accumulated, after = hyperparameters["accumulated"], hyperparameters["after"]
     only_adds = isinstance(accumulated, np.ndarray) and accumulated == 0
-    accepted = []
+    accepted, idle = [], [dataclasses.replace(x, grad=None) for x in operands]
     for batch in _batches(operands):
-        own = [dataclasses.replace(x, grad=None) for x in operands]
+        own = idle.copy()  # The whole list, as a position decides a weight's own hyperparameters.
         for i in batch:
             own[i] = operands[i]
         values = {**hyperparameters, "ema_momentum": None, "after": after}

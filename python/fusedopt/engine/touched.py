@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from fusedopt import ops
@@ -17,6 +18,8 @@ from fusedopt.ops.gradient import Gradient, Rows
 
 _CHUNK = 4096
 _UNKNOWN = -1  # A count which says that any row may have a gradient.
+# TensorFlow would cache a Python -0.0, and give it to the program for every later 0.0.
+_MINUS_ZERO = np.array(-0.0, np.float32)
 
 
 class Chunk(NamedTuple):
@@ -60,7 +63,7 @@ class Listed(NamedTuple):
 
     def clear(self, chunk: Chunk, after: tf.Tensor) -> None:
         # XLA orders work by data alone, and would copy the accumulator to keep it for the read.
-        zero = tf.cast(tf.where(after, 0.0, -0.0), self.accumulator.dtype)
+        zero = tf.cast(tf.where(after, 0.0, _MINUS_ZERO), self.accumulator.dtype)
         shape = [chunk.ids.shape[0], *checks.shape_of(self.accumulator)[1:]]
         _scatter(self.accumulator, chunk.ids, tf.fill(shape, zero))
 

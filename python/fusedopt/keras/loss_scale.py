@@ -14,6 +14,7 @@ from fusedopt.keras import private
 from fusedopt.keras.base import fused_within
 from fusedopt.keras.optimizer import Keras3Optimizer, serializable
 from fusedopt.keras.run import KerasRun
+from fusedopt.keras.wrapper import PassesSelectionsOn
 from fusedopt.ops import checks, foreach_norm, gradient, scalars
 from fusedopt.ops.checks import Array, GradientLike, Variable
 from fusedopt.ops.rules import SHARED
@@ -25,7 +26,9 @@ _LEAST_SCALE = 2.0**-120
 
 
 @serializable
-class LossScaleOptimizer(private.CheckpointHook, keras.optimizers.LossScaleOptimizer):
+class LossScaleOptimizer(
+    PassesSelectionsOn, private.CheckpointHook, keras.optimizers.LossScaleOptimizer
+):
     """A drop-in for `keras.optimizers.LossScaleOptimizer`, with its arguments and variables.
 
     Around one of our optimizers, the finite check shares the read that clipping makes, and the op
@@ -39,7 +42,7 @@ class LossScaleOptimizer(private.CheckpointHook, keras.optimizers.LossScaleOptim
     gets only our check for infinities.
 
     A setting that you assign to the wrapper, as in `model.optimizer.beta_1 = 0.5`, goes to the
-    optimizer inside it, and so does a call of `exclude_from_weight_decay`.
+    optimizer inside it, and so do exclusions and calls of `scale_learning_rate`.
 
     >>> import fusedopt
     >>> w, optimizer = keras.Variable([1.0]), LossScaleOptimizer(fusedopt.Adam(0.1), 1024.0)
@@ -179,10 +182,6 @@ class LossScaleOptimizer(private.CheckpointHook, keras.optimizers.LossScaleOptim
         """Returns whether every gradient is finite, on every replica."""
         norms = foreach_norm(map(gradient.values_of, grads), dtype=tf.float64)
         return ~replicas.on_any(clip.any_not_finite(norms))
-
-    def exclude_from_weight_decay(self, *args: Any, **kwargs: Any) -> None:
-        """Passes the call on to the inner optimizer."""
-        self.inner_optimizer.exclude_from_weight_decay(*args, **kwargs)
 
     def save_own_variables(self, store: files.Store) -> None:
         """Stores `variables`, with a scale that has been loaded but still waits for the build."""

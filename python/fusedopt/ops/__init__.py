@@ -9,12 +9,12 @@ bfloat16 or int8, or float16 for a float16 variable. An int8 slot is flat: it ha
 every 16 of its variable, whose number is first rounded up, and zeros stand for zeros. Give a `seed`
 if a weight or a slot has fewer than 32 bits, or small steps are lost and second moments stall.
 
-A call makes one op for each device and dtype, or one for every 256 tensors of more than 1024. Bad
-input changes no variable even then. A fault that a trace can see raises `ValueError` or
-`TypeError`, and one that only the kernel can see raises a `tf.errors.OpError` with the raw op's
-names. A variable that comes twice is refused. In a list of more than 1024, a `ForeachZero` op
-checks that. If the variables are a `tf.function`'s arguments, this delays its first call by a time
-that grows with the square of their number.
+A call makes one op for each device and dtype, or several if the list is long. Bad input changes no
+variable even then. A fault that a trace can see raises `ValueError` or `TypeError`, and one that
+only the kernel can see raises a `tf.errors.OpError` with the raw op's names. A variable that comes
+twice is refused. In a list of more than 1024, a `ForeachZero` op checks that. If the variables are
+a `tf.function`'s arguments, this delays its first call by a time that grows with the square of
+their number.
 
 The same inputs give the same bits, whatever else is in the list, as long as the `ids` stay the
 same. That leaves out a NaN's sign and payload, the last bit of a norm whose order needs `pow`, a

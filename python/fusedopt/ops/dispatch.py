@@ -134,7 +134,7 @@ def directions(
 ) -> tuple[tf.Tensor, dict[int, tf.Tensor]]:
     """As `run`, for a rule that gives directions. It returns those too, by position."""
     widened = [
-        dataclasses.replace(x, grad=x.grad and gradient.Dense(x.grad.widened().dense()))
+        dataclasses.replace(x, grad=gradient.Dense(x.grad.widened().dense())) if x.grad else x
         for x in operands
     ]
     _notices.listen()

@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from fusedopt.engine import replicas, statistics
+from fusedopt.keras.wrapper import PassesSelectionsOn
 from fusedopt.saving import files, loading
 from fusedopt.tf_keras import private
 from fusedopt.tf_keras.optimizer import Pairs, TfKerasOptimizer, checked_pairs, serializable
@@ -14,7 +15,7 @@ _SCALE = "fusedopt_loss_scale"
 
 
 @serializable
-class FusedLossScaleOptimizer(private.StockLossScaleOptimizer):
+class FusedLossScaleOptimizer(PassesSelectionsOn, private.StockLossScaleOptimizer):
     """tf-keras's own would keep a setting to itself, and fail to load state before the build."""
 
     def __setattr__(self, name: str, value: object) -> None:
