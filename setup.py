@@ -17,7 +17,7 @@ PINNED = bool(os.environ.get("FUSEDOPT_PIN"))
 
 def required_tensorflow() -> list[str]:
     if FOUND and PINNED:
-        return [f"{FOUND.distribution}=={FOUND.minor}.*"]
+        return [f"{FOUND.distribution}=={FOUND.minor}.*", *users_tensorflow.needs(FOUND.minor)]
     # pip may cache this wheel and reuse it elsewhere, where a pin would make it replace the
     # user's TensorFlow without a word. Unpinned, it fails on import, and says how to rebuild.
     return [] if FOUND else [users_tensorflow.ANY_SUPPORTED]

@@ -31,6 +31,11 @@ class TensorFlow:
     environment: dict[str, str]  # In which `$PYTHON` imports it.
 
 
+def needs(minor: str) -> list[str]:
+    """Returns what that TensorFlow needs in order to be imported, but does not ask pip for."""
+    return ["numpy<2.6"] if minor == "2.20" else []
+
+
 def find() -> TensorFlow | None:
     """Exits if there is one that cannot be used."""
     # Any other PYTHONPATH is the user's own, and may be where TensorFlow is.

@@ -21,7 +21,6 @@ CUDA = "12.9"  # TensorFlow's own major version, so that any driver which runs i
 # The libstdc++ of the oldest systems that have that glibc.
 OLD_LIBSTDCXX = "7.5"
 OLD_CROSS_LIBSTDCXX = "8.5"  # That of Red Hat 8, which is one of them.
-NUMPY = "numpy<2.6"  # TensorFlow 2.20 allows any later one, but cannot be imported with it.
 
 
 def run(*command: Any, **variables: str) -> None:
@@ -95,7 +94,7 @@ def cross_toolchain(machine: str) -> dict[str, str]:
 def install_tensorflow(venv: pathlib.Path, minor: str, machine: str) -> None:
     pip_install = [venv / "bin/python", "-m", "pip", "install", "--quiet", "--no-compile"]
     if machine == HOST:
-        run(*pip_install, f"tensorflow=={minor}.*", NUMPY)
+        run(*pip_install, f"tensorflow=={minor}.*", *users_tensorflow.needs(minor))
         return
     # It will not be imported, so it needs no dependencies. pip does not infer the older tags.
     tags = [f"--platform=manylinux_{glibc}_{machine}" for glibc in ["2_17", "2_27", "2_28"]]

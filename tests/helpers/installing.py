@@ -45,6 +45,7 @@ class Environment:
         self.install("--no-deps", f"tf-keras=={version.rpartition('.')[0]}.*")
         names = ["tf_keras", "xla_programs", *more]
         extended = [x for name in names for x in ROOT.glob(f"tests/*/test_{name}.py")]
+        assert len(extended) == len(names)
         pytest = "python", "-m", "pytest", "--numprocesses=2", "--dist=loadfile"
         ignored = [f"--ignore-glob=*/{name}" for name in _OF_THE_CLONE]
         print(self.run(*pytest, *ignored, ROOT / "tests"))

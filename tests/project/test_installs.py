@@ -10,7 +10,7 @@ from support import ROOT, run, run_python
 pytestmark = pytest.mark.long
 
 OLDEST = ["tensorflow-cpu==2.18.*", "keras==3.12.0"]
-KERAS_TESTS = "averages distribution keras_features resuming saved_state settings unusual_runs"
+KERAS_TESTS = "averages distribution features resuming saved_state settings unusual_runs"
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def test_from_git_into_an_empty_environment_and_then_under_another_tensorflow(cl
     environment.assert_trains()
 
     environment.run("pip", "uninstall", "--yes", "tensorflow", "fusedopt")
-    environment.install("tensorflow==2.20.*")
+    environment.install("tensorflow==2.20.*", "numpy<2.6")
     assert "Using cached fusedopt" in environment.install(source, **cache)
     assert environment.tensorflows()["tensorflow"].startswith("2.20.")
     result = subprocess.run(

@@ -24,7 +24,8 @@ def test_it_holds_the_typed_package_and_requires_only_its_tensorflow_keras_and_n
         held = {"fusedopt/libfusedopt.so", "fusedopt/py.typed", f"{info}/licenses/LICENSE"}
         assert held < set(archive.namelist())
         metadata = email.message_from_bytes(archive.read(f"{info}/METADATA"))
-    *others, tensorflow = metadata.get_all("Requires-Dist")
+    *others, tensorflow = metadata.get_all("Requires-Dist")[:4]
+    assert metadata.get_all("Requires-Dist")[4:] == ["numpy<2.6"] * (MINOR == "2.20")
     assert others == ["keras>=3.12", "numpy", "packaging"]  # Keras needs both of those too.
     assert metadata["License-Expression"] == "Apache-2.0"
     assert tensorflow in (f"tensorflow=={MINOR}.*", f"tensorflow-cpu=={MINOR}.*")

@@ -78,7 +78,7 @@ def test_a_cross_compiled_wheel_trains_as_stock_keras_does_under_qemu(tmp_path):
     run_python(
         *["-m", "pip", "install", "--no-compile", "--only-binary=:all:", "--python-version=3.13"],
         *[f"--platform=manylinux_2_{glibc}_aarch64" for glibc in range(17, 29)],
-        *["--platform=manylinux2014_aarch64", "--target", tmp_path / "site", wheel, "numpy<2.6"],
+        *["--platform=manylinux2014_aarch64", "--target", tmp_path / "site", wheel],
     )
     qemu = "qemu-aarch64", "-cpu", "neoverse-n1", "-L", prefix / "aarch64-conda-linux-gnu/sysroot"
     variables = {"PYTHONPATH": str(tmp_path / "site"), "FUSEDOPT_ONE_PASS": "always"}
