@@ -66,7 +66,8 @@ def test_fit_keeps_each_slot_on_its_weights_device(kit):
             model.set_weights(arrays(0, shapes=[w.shape for w in model.weights]))
             model.compile(kit.cls(0.1, use_ema=True, global_clipnorm=1.0), "mse", jit_compile=False)
             fit(model)
-        assert model.optimizer.variables[-1].handle.device.endswith(device)
+        *_, last_slot = (x for x in model.optimizer.variables if len(x.shape))
+        assert last_slot.handle.device.endswith(device)
         return snapshot(model.weights)
 
     assert result("CPU:1") == result("CPU:0")

@@ -74,10 +74,10 @@ class Case:
     def coin(self):
         return bool(self.random.integers(2))
 
-    def sprinkle(self, array):
+    def sprinkle(self, array, values=SPECIAL):
         """Sets a few elements to special values."""
         places = self.random.integers(array.size, size=2) if array.size else []
-        array.flat[places] = self.random.choice(SPECIAL, len(places))
+        array.flat[places] = self.random.choice(values, len(places))
         return array
 
     def for_tensor(self, i, settings):
@@ -142,7 +142,10 @@ def test_special_values_reach_what_they_reach_in_float64(rule, seed):
             case.sprinkle(case.grads[i])
         else:
             variable = (case.w if target == 1 else case.slots[0])[i]
-            values = case.sprinkle(variable.numpy())
+            # Ftrl subtracts two multiples of a weight, and float32 cannot hold the difference of
+            # a huge one's to the last places.
+            is_subtracted = target == 1 and rule.name == "Ftrl"
+            values = case.sprinkle(variable.numpy(), SPECIAL[:-2] if is_subtracted else SPECIAL)
             is_square = target == 2 and next(iter(rule.descriptor.kinds.values())) != "signed"
             variable.assign(abs(values) if is_square else values)
     check(rule, case)
