@@ -11,17 +11,29 @@ import pytest
 
 @dataclasses.dataclass
 class Release:
+    format: int
     folder: pathlib.Path
     program: types.SimpleNamespace
     expected: dict
 
 
-def _load(folder):
+def _load(format, folder):
     program = types.SimpleNamespace(**runpy.run_path(str(folder / "program.py")))
-    return Release(folder, program, json.loads((folder / "expected.json").read_text()))
+    return Release(format, folder, program, json.loads((folder / "expected.json").read_text()))
 
 
 _FOLDERS = sorted((pathlib.Path(__file__).parents[1] / "released").iterdir())
-each_release = pytest.mark.parametrize(
-    "release", [pytest.param(_load(x), id=x.name) for x in _FOLDERS]
-)
+_ALL = [_load(*x) for x in enumerate(_FOLDERS, start=1)]
+
+
+def releases(is_wanted):
+    return pytest.mark.parametrize(
+        "release", [*filter(is_wanted, _ALL)], ids=lambda x: x.folder.name
+    )
+
+
+def since(format):
+    return releases(lambda release: release.format >= format)
+
+
+each_release = since(1)

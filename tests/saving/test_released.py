@@ -15,11 +15,11 @@ import pytest
 import tensorflow as tf
 from fusedopt.saving import loading
 from google.protobuf import text_format
-from releases import each_release
+from releases import each_release, releases, since
+from support import run_python
 
-pytestmark = each_release
 
-
+@each_release
 def test_an_op_gains_only_attrs_with_defaults_and_allowed_values(release):
     now = interfaces.op_list()
     then = text_format.Parse((release.folder / "ops.pbtxt").read_text(), type(now)())
@@ -59,6 +59,7 @@ NEW_DEFAULTS = [
 ]
 
 
+@each_release
 def test_a_function_gains_only_arguments_with_defaults(release):
     now = interfaces.signatures()
     for name, signature in json.loads((release.folder / "signatures.json").read_text()).items():
@@ -68,6 +69,23 @@ def test_a_function_gains_only_arguments_with_defaults(release):
         assert new[0][: len(positional)] == positional, name
         assert every <= new[1] and more <= new[2], name
         assert all(default for _, default in new[1] - every), name
+
+
+def new(release, name):
+    return (release.program.OPTIMIZERS | getattr(release.program, "SWITCHED", {}))[name]()
+
+
+def not_built(release, name):
+    model = release.program.compiled(*new(release, name))
+    model.compile(new(release, name)[0], "mse")
+    return model
+
+
+def resumed(release, name, file):
+    model = not_built(release, name)
+    model.load_weights(release.folder / file)
+    model.optimizer.build(model.trainable_variables)
+    return model
 
 
 def from_keras_file(release, name):
@@ -83,21 +101,20 @@ def from_keras_file(release, name):
 
 
 def from_weights(release, name):
-    model = release.program.compiled(*release.program.OPTIMIZERS[name]())
+    model = release.program.compiled(*new(release, name))
     model.load_weights(release.folder / f"{name}.weights.h5")
     return model
 
 
 def from_checkpoint(release, name):
-    model = release.program.compiled(*release.program.OPTIMIZERS[name]())
+    model = release.program.compiled(*new(release, name))
     checkpoint = tf.train.Checkpoint(model=model, optimizer=model.optimizer)
     checkpoint.read(release.folder / name).assert_nontrivial_match().expect_partial()
     return model
 
 
 def from_backup(release, name):
-    model = release.program.compiled(*release.program.OPTIMIZERS[name]())
-    model.compile(release.program.OPTIMIZERS[name]()[0], "mse")  # One that is not built.
+    model = not_built(release, name)
     with tempfile.TemporaryDirectory() as folder:
         shutil.copy(release.folder / f"{name}.weights.h5", f"{folder}/latest.weights.h5")
         callback = keras.callbacks.BackupAndRestore(folder)
@@ -107,9 +124,10 @@ def from_backup(release, name):
 
 
 def from_the_start(release, name):
-    return release.program.trained(release.program.compiled(*release.program.OPTIMIZERS[name]()))
+    return release.program.trained(release.program.compiled(*new(release, name)))
 
 
+@each_release
 @pytest.mark.parametrize(
     "make", [from_keras_file, from_weights, from_checkpoint, from_backup, from_the_start]
 )
@@ -118,17 +136,58 @@ def test_a_run_has_its_whole_state_and_goes_on_to_the_same_bits(release, make):
         assert release.program.now_and_later(make(release, name)) == release.expected[name], name
 
 
+@each_release
 def test_an_optimizer_that_is_not_built_resumes_if_the_file_shows_the_same_run(release):
-    """A `.keras` file has a config, and a file of format 2 has the roles of its variables."""
-    for suffix in ["keras", "weights.h5"] if release.folder.name != "0.1.0" else ["keras"]:
-        for name in release.program.OPTIMIZERS.keys() & {"adam", "adamw", "sgd", "rmsprop"}:
-            model = release.program.compiled(*release.program.OPTIMIZERS[name]())
-            model.compile(release.program.OPTIMIZERS[name]()[0], "mse")
-            model.load_weights(release.folder / f"{name}.{suffix}")
-            model.optimizer.build(model.trainable_variables)
-            assert release.program.now_and_later(model) == release.expected[name], suffix
+    """A `.keras` file has a config. Format 2 adds the variables' roles, and 3 the whole run."""
+    names = release.program.OPTIMIZERS.keys()
+    for suffix in ["keras", "weights.h5"] if release.format >= 2 else ["keras"]:
+        for name in names if release.format >= 3 else names & {"adam", "adamw", "sgd", "rmsprop"}:
+            model = resumed(release, name, f"{name}.{suffix}")
+            assert release.program.now_and_later(model) == release.expected[name], (name, suffix)
 
 
+@since(3)
+def test_a_setting_that_was_assigned_during_the_run_comes_back(release):
+    model = resumed(release, "lamb", "assigned.weights.h5")
+    assert model.optimizer.beta_1 == 0.5
+    assert release.program.now_and_later(model) == release.expected["assigned"]
+
+
+@since(3)
+@pytest.mark.parametrize("make", [from_keras_file, from_weights, from_checkpoint])
+def test_a_run_under_the_switch_is_stocks_and_goes_on_to_the_same_bits(release, make):
+    for name in release.program.SWITCHED:
+        model = make(release, name)
+        assert type(model.optimizer).__module__.startswith("keras.")
+        fusedopt.enable()
+        try:
+            assert release.program.now_and_later(model) == release.expected[name], name
+        finally:
+            fusedopt.disable()
+
+
+@since(3)
+@pytest.mark.extended
+def test_a_file_from_under_the_switch_opens_without_fusedopt(release):
+    program = (
+        "import sys, keras; sys.modules['fusedopt'] = None\n"
+        "optimizer = keras.models.load_model(sys.argv[1]).optimizer\n"
+        "print(optimizer.iterations.numpy(), len(optimizer.variables))"
+    )
+    printed = run_python("-c", program, release.folder / "switched_adamw.keras")
+    assert printed.split()[-2:] == ["3", str(len(release.expected["switched_adamw"]["now"]) - 3)]
+
+
+@since(3)
+def test_a_pickle_opens(release):
+    for name, optimizer in pickle.loads(
+        (release.folder / "optimizers.pickle").read_bytes()
+    ).items():
+        model = release.program.trained(release.program.compiled(optimizer, new(release, name)[1]))
+        assert release.program.now_and_later(model) == release.expected[name], name
+
+
+@each_release
 @pytest.mark.parametrize("function", ["step", "compiled_step"])
 def test_a_saved_model_goes_on_to_the_same_bits(release, function):
     trainer = tf.saved_model.load(release.folder / "saved_model")
@@ -136,17 +195,19 @@ def test_a_saved_model_goes_on_to_the_same_bits(release, function):
     assert result.numpy().tolist() == release.expected["saved_model"]
 
 
+@releases(lambda release: release.format < 3)
 def test_a_pickle_that_names_an_earlier_module_opens(release):
     for name in json.loads((release.folder / "signatures.json").read_text()).keys() & {
         *fusedopt.keras.optimizers.__all__
     }:
         optimizer = getattr(fusedopt, name)(0.5)
-        # Those releases had the same modules, in another package.
+        # They had the same modules, in another package.
         old = pickle.dumps(optimizer, 2).replace(b"cfusedopt.keras.opt", b"cfusedopt.opt")
         assert b"cfusedopt.optimizers." in old
         assert pickle.loads(old).get_config() == optimizer.get_config()
 
 
+@each_release
 def test_reading_the_config_does_not_disturb_the_reading_of_the_weights(release):
     with zipfile.ZipFile(next(release.folder.glob("*.keras"))) as archive:
         archive.open("model.weights.h5").read(8)

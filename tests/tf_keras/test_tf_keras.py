@@ -175,7 +175,8 @@ def test_16_bit_gradients_are_clipped_in_float32_and_their_averages_refused():
 
 @each_release
 def test_a_releases_files_go_on_to_the_same_bits(release):
-    if "optional" not in inspect.signature(tf_keras.layers.InputLayer).parameters:
+    is_older = "optional" not in inspect.signature(tf_keras.layers.InputLayer).parameters
+    if is_older and release.format < 3:
         pytest.skip("This tf-keras cannot read the input layer of the later one that wrote them.")
     for name in release.program.TF_KERAS_OPTIMIZERS:
         model = tf_keras.models.load_model(release.folder / f"tf_keras_{name}.keras")
