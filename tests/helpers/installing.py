@@ -9,7 +9,7 @@ from support import ROOT, run
 
 _TENSORFLOWS = ["tensorflow", "tensorflow-cpu", "tensorflow_cpu"]
 # These look at the clone's own build.
-_OF_THE_CLONE = ["test_gpu_build.py", "test_packaging.py", "test_setup.py"]
+_OF_THE_CLONE = ["library/test_gpu_build.py", "project/test_packaging.py", "project/test_setup.py"]
 
 
 class Environment:
@@ -41,12 +41,12 @@ class Environment:
     def assert_passes_the_core_tests(self, *more):
         """Those of `make test`, and the extended ones for tf-keras, XLA and `more`."""
         [version] = self.tensorflows().values()
-        self.install("pytest", "pytest-xdist")
+        self.install("pytest", "pytest-xdist", "scikit-learn")
         self.install("--no-deps", f"tf-keras=={version.rpartition('.')[0]}.*")
         names = ["tf_keras", "xla_programs", *more]
         extended = [x for name in names for x in ROOT.glob(f"tests/*/test_{name}.py")]
         assert len(extended) == len(names)
         pytest = "python", "-m", "pytest", "--numprocesses=2", "--dist=loadfile"
-        ignored = [f"--ignore-glob=*/{name}" for name in _OF_THE_CLONE]
+        ignored = [f"--ignore={ROOT}/tests/{name}" for name in _OF_THE_CLONE]
         print(self.run(*pytest, *ignored, ROOT / "tests"))
         print(self.run(*pytest, "-k", "not another_backend", *extended))  # That one needs JAX.

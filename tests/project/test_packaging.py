@@ -128,7 +128,7 @@ def metadata(tmp_path, *tensorflows, **variables):
     [
         (["tensorflow-cpu 2.20.0"], "", "", []),
         ([], "", "", ["tensorflow<=2.22.999,>=2.18"]),
-        (["tensorflow-cpu 2.20.0"], "1", "tf2.20", ["tensorflow-cpu==2.20.*"]),
+        (["tensorflow-cpu 2.20.0"], "1", "tf2.20", ["tensorflow-cpu==2.20.*", "numpy<2.6"]),
     ],
 )
 def test_only_a_wheel_from_make_can_replace_a_tensorflow(installed, pin, tag, required, tmp_path):
