@@ -23,10 +23,12 @@ def test_8_and_16_bit_runs_end_near_float32_where_stock_keras_does_not_learn(tmp
     assert plot.read_bytes().startswith(b"\x89PNG")
 
 
-def test_every_optimizer_of_the_comparison_learns():
+def test_the_compared_optimizers_learn_and_our_schedule_free_one_beats_stocks():
     printed = run_python(ROOT / "examples/compare_optimizers.py", "--steps", 100, "--seeds", 1)
-    losses = [float(row.split()[-1]) for row in printed.splitlines()[1:]]
-    assert len(losses) == 5 and max(losses) < 3.5
+    *others, stock, ours = (float(row.split()[-1]) for row in printed.splitlines()[1:])
+    assert len(others) == 3 and all(loss < 3.5 for loss in [*others, ours])
+    # Stock's `beta_1` has no effect on TensorFlow, so it learns too slowly for that bound.
+    assert ours < stock
 
 
 @pytest.mark.parametrize("flags", [[], ["--servers"]], ids=["one machine", "servers"])
