@@ -1,4 +1,4 @@
-"""The largest tensors, the longest lists and the longest runs. It needs 16 GB of memory."""
+"""The largest tensors, the longest lists and the longest runs. It needs 20 GB of memory."""
 
 import gc
 import os
@@ -18,6 +18,12 @@ from support import ROUNDING
 pytestmark = pytest.mark.long
 
 HUGE = 2**31 + 77
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_region_for_four_huge_tensors():
+    """oneDNN's pool grows by powers of two up to the memory's size, so each would take 8 GB."""
+    tf.raw_ops.Empty(shape=[8, HUGE // 2 + 1024], dtype=tf.float16)
 
 
 def least_and_most(x):
