@@ -20,7 +20,7 @@ pytestmark = pytest.mark.long
 HUGE = 2**31 + 77
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture(scope="module")
 def one_region_for_four_huge_tensors():
     """oneDNN's pool grows by powers of two up to the memory's size, so each would take 8 GB."""
     tf.raw_ops.Empty(shape=[8, HUGE // 2 + 1024], dtype=tf.float16)
@@ -36,6 +36,7 @@ def huge(value):
     return tf.fill(tf.constant([HUGE], tf.int64), tf.constant(value, tf.bfloat16))
 
 
+@pytest.mark.usefixtures("one_region_for_four_huge_tensors")
 @pytest.mark.parametrize("rule", ["adamw", "lars"])
 def test_a_tensor_of_more_than_2_to_the_31_is_updated_to_its_last_element(rule):
     gc.collect()
@@ -55,6 +56,7 @@ def test_a_tensor_of_more_than_2_to_the_31_is_updated_to_its_last_element(rule):
         np.testing.assert_allclose(least_and_most(variable), value[0], rtol=ROUNDING["bfloat16"])
 
 
+@pytest.mark.usefixtures("one_region_for_four_huge_tensors")
 def test_norms_and_zeroing_reach_its_last_element(wrap):
     gc.collect()
     w = tf.Variable(huge(0.5))
