@@ -28,7 +28,7 @@ def test_the_compared_optimizers_learn_and_our_schedule_free_one_beats_stocks():
     *others, stock, ours = (float(row.split()[-1]) for row in printed.splitlines()[1:])
     assert len(others) == 3 and all(loss < 3.5 for loss in [*others, ours])
     # Stock's `beta_1` has no effect on TensorFlow, so it learns too slowly for that bound.
-    assert ours < stock
+    assert ours < stock < 4
 
 
 @pytest.mark.parametrize("flags", [[], ["--servers"]], ids=["one machine", "servers"])
